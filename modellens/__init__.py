@@ -1,0 +1,100 @@
+"""ModelLens: find and mend a classifier's failures on subgroups.
+
+Names are imported when they are first used, so that the command line and
+`group_report` start without waiting for PyTorch.
+"""
+
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from modellens import (
+        data,
+        metrics,
+        models,
+        objectives,
+        plots,
+        results,
+        studies,
+        translate,
+    )
+    from modellens.claims import Claims
+    from modellens.data import GroupedData, Task
+    from modellens.experiments import compare
+    from modellens.methods import (
+        CAMEL,
+        CDAT,
+        DFR,
+        ERM,
+        IRM,
+        SGDRO,
+        SUBG,
+        Augmented,
+        Balanced,
+        GroupDRO,
+        Method,
+        OnGroupLabels,
+        Recipe,
+        Run,
+        fit,
+        recipe,
+        recipes,
+    )
+    from modellens.metrics import evaluate
+    from modellens.report import GroupReport, group_report, paired_difference
+    from modellens.training import Settings, Trainer
+
+__version__ = "0.1.0"
+__all__ = [
+    "CAMEL",
+    "CDAT",
+    "DFR",
+    "ERM",
+    "IRM",
+    "SGDRO",
+    "SUBG",
+    "Augmented",
+    "Balanced",
+    "Claims",
+    "GroupDRO",
+    "GroupReport",
+    "GroupedData",
+    "Method",
+    "OnGroupLabels",
+    "Recipe",
+    "Run",
+    "Settings",
+    "Task",
+    "Trainer",
+    "compare",
+    "data",
+    "evaluate",
+    "fit",
+    "group_report",
+    "metrics",
+    "models",
+    "objectives",
+    "paired_difference",
+    "plots",
+    "recipe",
+    "recipes",
+    "results",
+    "studies",
+    "translate",
+]
+# Where to look for a public name that is not itself a submodule, lightest first.
+_HOMES = ("report", "data", "claims", "metrics", "training", "methods", "experiments")
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'modellens' has no attribute {name!r}")
+    if find_spec(f"modellens.{name}"):
+        return import_module(f"modellens.{name}")
+    modules = (import_module(f"modellens.{home}") for home in _HOMES)
+    return next(getattr(module, name) for module in modules if hasattr(module, name))
+
+
+def __dir__() -> list[str]:
+    return __all__

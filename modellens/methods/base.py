@@ -1,0 +1,117 @@
+"""What every method provides, and `fit`, which runs one."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from torch import nn
+
+from modellens._runtime import Device, pick_device
+from modellens.data import GroupedData
+from modellens.training import Settings, Trained, Trainer
+from modellens.training.selection import Rule, resolve_rule
+
+Annotations = Literal["none", "classes", "subgroups", "counterparts"]
+
+
+@dataclass(frozen=True)
+class Supervision:
+    """The annotations that a run saw. Each level includes the ones before it:
+    "none", "classes", "subgroups", "counterparts"."""
+
+    training: Annotations
+    validation: Annotations
+
+    def __str__(self) -> str:
+        return f"train: {self.training}; val: {self.validation}"
+
+
+@dataclass(frozen=True)
+class Run(Trained):
+    """What `fit` returns: a trained model, and what went into it."""
+
+    supervision: Supervision = field(kw_only=True)
+    #: The rule that chose the checkpoint.
+    selection: Rule = field(kw_only=True)
+
+
+class Method:
+    """A way to train a classifier. Subclasses are frozen dataclasses of settings."""
+
+    @property
+    def needs(self) -> Annotations:
+        """What it uses of the training data. `fit` removes everything else."""
+        return "classes"
+
+    def needs_of_validation(self, rule: Rule) -> Annotations:
+        """What it uses of the validation data. `fit` removes everything else."""
+        if rule == "last":
+            return "none"
+        return "subgroups" if rule == "worst-group" else "classes"
+
+    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Trained:
+        """Train a copy of the model, through one or more calls of ``trainer.train``."""
+        raise NotImplementedError
+
+
+def fit(
+    model: nn.Module,
+    train: GroupedData,
+    method: Method,
+    *,
+    val: GroupedData | None = None,
+    settings: Settings | None = None,
+    select: Rule | None = None,
+    seed: int = 0,
+    device: Device = None,
+    on_check: Callable[[int, nn.Module], object] | None = None,
+) -> Run:
+    """Train a copy of a model, starting from the weights that it has.
+
+    Args:
+        model: Any module that maps a batch of inputs to a logit for each class.
+        train: The training data.
+        method: How to train, such as ``ERM()`` or ``CAMEL(translator)``.
+        val: Validation data, on which the checkpoint is chosen.
+        settings: Steps, batch size, optimiser and schedule.
+        select: "worst-group", "average", "worst-class", "auroc" or "last". By default
+            the worst group if ``val`` has subgroups, else the average, and without
+            ``val`` the last checkpoint. Of checkpoints that tie, the latest wins.
+        seed: Sets the order of the batches, and all else that is random in training.
+        device: By default CUDA if there is one, then MPS, then the CPU.
+        on_check: Called at every check with the step and the model as it then is.
+    """
+    if not isinstance(method, Method):
+        raise TypeError(f"method should be an object such as ERM(), not {method!r}.")
+    if val is not None and val.class_names != train.class_names:
+        raise ValueError(
+            f"The training classes are {train.class_names} but the validation classes "
+            f"are {val.class_names}. Build both with the same class_names."
+        )
+    rule = resolve_rule(select, val)
+    supervision = Supervision(method.needs, method.needs_of_validation(rule))
+    name = type(method).__name__
+    visible = _reveal(train, supervision.training, f"{name} needs training data")
+    if supervision.validation == "none":
+        val = None
+    else:
+        val = _reveal(val, supervision.validation, f"{name} needs validation data")
+    trainer = Trainer(
+        settings=settings or Settings(),
+        val=val,
+        select=rule,
+        seed=seed,
+        device=pick_device(device),
+        on_check=on_check,
+    )
+    trained = method.train(model, visible, trainer)
+    return Run(**vars(trained), supervision=supervision, selection=rule)
+
+
+def _reveal(data: GroupedData | None, level: Annotations, problem: str) -> GroupedData:
+    """Return the data with the annotations of a level, and no others."""
+    if data is None or (level != "classes" and not data.has_subgroups):
+        raise ValueError(f"{problem} with {level}.")
+    if level == "counterparts":
+        return data
+    return data.hide_annotations(keep_subgroups=level == "subgroups")

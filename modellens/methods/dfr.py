@@ -1,0 +1,98 @@
+"""Deep feature reweighting (Kirichenko et al., arXiv 2204.02937)."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import sklearn
+import torch
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import StandardScaler
+from torch import nn
+
+from modellens._runtime import derive_seed, generator
+from modellens.data import GroupedData
+from modellens.methods.base import Annotations, Method
+from modellens.metrics import features
+from modellens.models import linear, with_features
+from modellens.objectives import MeanLoss
+from modellens.training import Trained, Trainer
+from modellens.training.selection import Rule, score
+
+
+@dataclass(frozen=True, kw_only=True)
+class DFR(Method):
+    """Train by ERM, then refit the head on balanced samples of the validation data.
+
+    The head is an average of L1-penalised logistic regressions. Because it is fitted
+    on validation data, its validation score is cross-fitted: each half of that data
+    is scored by a head from the other half. That score also picks the penalty. The
+    encoder is ERM's last checkpoint, so that validation labels cannot shape it.
+    """
+
+    #: The inverse strengths of the penalty to choose from.
+    inverse_penalties: tuple[float, ...] = (1.0, 0.7, 0.3, 0.1, 0.07, 0.03, 0.01)
+    #: How many balanced samples to average over.
+    fits: int = 20
+
+    def needs_of_validation(self, rule: Rule) -> Annotations:
+        """DFR fits on validation groups, whatever the selection rule."""
+        return "subgroups"
+
+    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Trained:
+        """Learn features on the training data, and a head on the validation data."""
+        with_features(model, "DFR")
+        assert trainer.val is not None
+        val, seed = trainer.val, trainer.seed
+        halves = _halves(val, seed)
+        erm = replace(trainer, val=None, select="last").train(model, data, MeanLoss())
+        val = val.with_inputs(features(erm.model, val, device=trainer.device))
+        rule = "worst-group" if trainer.select == "last" else trainer.select
+
+        def cross_fitted_score(c: float) -> float:
+            logits = torch.empty(len(val), val.n_classes)
+            for fitted, scored in (halves, halves[::-1]):
+                head = fit_head(val[fitted], c, self.fits, seed)
+                logits[scored] = head(val.x[scored]).detach()
+            return score(rule, trainer.validate(nn.Identity(), val.with_inputs(logits)))
+
+        best, c = max((cross_fitted_score(c), c) for c in self.inverse_penalties)
+        head = fit_head(val, c, self.fits, seed)
+        with_features(erm.model, "DFR").head.load_state_dict(head.state_dict())
+        return replace(erm, val_score=best)
+
+
+def fit_head(data: GroupedData, c: float, fits: int, seed: int) -> nn.Linear:
+    """Average logistic regressions on balanced samples of standardised features.
+
+    The returned layer takes the features as they are: the scaling is folded into it.
+    """
+    scaler = StandardScaler().fit(data.x[:].numpy())
+    weight, bias = np.zeros((data.n_classes, data.x.shape[1])), np.zeros(data.n_classes)
+    # With two classes, one regression gives the second logit, and the first stays 0.
+    for label in range(1 if data.n_classes == 2 else 0, data.n_classes):
+        for number in range(fits):
+            sample = data.balanced(seed=derive_seed(seed, "dfr", number))
+            x, y = scaler.transform(sample.x[:].numpy()), (sample.y == label).numpy()
+            regression = _lasso(c).fit(x, y)
+            weight[label] += regression.coef_[0] / scaler.scale_ / fits
+            bias[label] += regression.intercept_[0] / fits
+    head = linear(data).head
+    folded = {"weight": weight, "bias": bias - weight @ scaler.mean_}
+    head.load_state_dict({k: torch.from_numpy(v) for k, v in folded.items()})
+    return head
+
+
+def _lasso(c: float) -> LogisticRegression:
+    # scikit-learn 1.8 replaced the penalty argument by l1_ratio.
+    old = tuple(map(int, sklearn.__version__.split(".")[:2])) < (1, 8)
+    penalty = {"penalty": "l1"} if old else {"l1_ratio": 1.0}
+    return LogisticRegression(C=c, solver="liblinear", random_state=0, **penalty)
+
+
+def _halves(data: GroupedData, seed: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """Split every group in two, at random."""
+    if (data.counts.max(1).values < 2).any():
+        raise ValueError("DFR needs two validation examples in a group of every class.")
+    rng = generator(seed, "halves")
+    groups = [g[torch.randperm(len(g), generator=rng)] for g in data.group_rows()]
+    return torch.cat([g[::2] for g in groups]), torch.cat([g[1::2] for g in groups])

@@ -1,0 +1,47 @@
+"""Training on group labels in place of class labels (Table 5 of CAMEL's paper)."""
+
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+
+from modellens._runtime import derive_seed, device_of, seeded
+from modellens.data import GroupedData
+from modellens.methods.base import Method
+from modellens.methods.baselines import ERM, Reweighing
+from modellens.models import Classifier, with_features
+from modellens.objectives import GroupLabelLoss
+from modellens.training import Trained, Trainer
+
+
+class GroupClassifier(Classifier):
+    """Its head scores every group. A class gets the score of its likeliest group."""
+
+    def __init__(self, encoder: nn.Module, head: nn.Linear, n_classes: int) -> None:
+        super().__init__(encoder, head)
+        self.n_classes = n_classes
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Return class logits, ``(n, classes)``."""
+        return super().forward(x).unflatten(1, (self.n_classes, -1)).amax(2)
+
+
+@dataclass(frozen=True)
+class OnGroupLabels(Method):
+    """Train a baseline to predict the group, and read the class off its answer.
+
+    The model keeps its encoder, and gets a new head with an output for each group.
+    """
+
+    #: ERM, Balanced, GroupDRO or SGDRO.
+    method: Reweighing = ERM()
+
+    needs = "subgroups"
+
+    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Trained:
+        """Minimise the baseline's risk, with groups as the labels."""
+        model = with_features(model, "OnGroupLabels")
+        with seeded(derive_seed(trainer.seed, "head")):
+            head = nn.Linear(model.head.in_features, data.counts.numel())
+        wider = GroupClassifier(model.encoder, head.to(device_of(model)), data.n_classes)
+        objective = GroupLabelLoss(self.method.objective())
+        return trainer.train(wider, data, objective, self.method.sampling)

@@ -1,0 +1,18 @@
+"""Measurements of a trained model."""
+
+from modellens.metrics.evaluation import evaluate, features, logits, predict
+from modellens.metrics.gradcam import grad_cam
+from modellens.metrics.reliance import flip_rate, mutual_information, version_logits
+from modellens.metrics.theory import theorem_terms
+
+__all__ = [
+    "evaluate",
+    "features",
+    "flip_rate",
+    "grad_cam",
+    "logits",
+    "mutual_information",
+    "predict",
+    "theorem_terms",
+    "version_logits",
+]

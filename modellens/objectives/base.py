@@ -1,0 +1,85 @@
+"""What every objective provides, and the simplest one."""
+
+from dataclasses import dataclass
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from modellens.data import Batch, GroupedData
+
+Losses = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Step:
+    """Where training stands."""
+
+    index: int  #: steps already taken
+    total: int
+
+    def ramp(self, share: float) -> float:
+        """Rise linearly from 0 to 1 over the first ``share`` of training."""
+        return min(1.0, self.index / (share * self.total)) if share else 1.0
+
+
+class Objective(nn.Module):
+    """What one step of training minimises.
+
+    The loop adds up the named losses that `forward` returns. It also trains, moves
+    and saves the objective's own parameters and buffers, so keep all state in those.
+    """
+
+    def setup(self, model: nn.Module, data: GroupedData) -> None:
+        """Create whatever depends on the model or the training data."""
+
+    def refresh(self, model: nn.Module, data: GroupedData, step: Step) -> None:
+        """Update state that needs more than one batch. Called before every step."""
+
+    def forward(self, model: nn.Module, batch: Batch, step: Step) -> Losses:
+        """Return the named losses of a batch."""
+        raise NotImplementedError
+
+
+class MeanLoss(Objective):
+    """Mean cross-entropy: empirical risk minimisation.
+
+    Subclasses that weigh examples differently override `reduce`.
+    """
+
+    def forward(self, model: nn.Module, batch: Batch, step: Step) -> Losses:
+        """Return the classification loss of a batch."""
+        return {"classification": self.risk(model(batch.x), batch)}
+
+    def risk(self, logits: Tensor, batch: Batch) -> Tensor:
+        """Turn a batch's logits into one loss."""
+        return self.reduce(F.cross_entropy(logits, batch.y, reduction="none"), batch)
+
+    def reduce(self, losses: Tensor, batch: Batch) -> Tensor:
+        """Turn each example's loss into one loss."""
+        return losses.mean()
+
+
+class WrappingObjective(Objective):
+    """An objective that builds on another, which it holds as ``base``."""
+
+    def __init__(self, base: Objective) -> None:
+        super().__init__()
+        self.base = base
+
+    def setup(self, model: nn.Module, data: GroupedData) -> None:
+        """Set up the inner objective."""
+        self.base.setup(model, data)
+
+    def refresh(self, model: nn.Module, data: GroupedData, step: Step) -> None:
+        """Refresh the inner objective."""
+        self.base.refresh(model, data, step)
+
+
+def group_means(values: Tensor, group: Tensor, n_groups: int) -> tuple[Tensor, Tensor]:
+    """Return the mean of the values in each group, and which groups have any.
+
+    The mean of an absent group is 0.
+    """
+    members = F.one_hot(group, n_groups).to(values.dtype)  # (n, groups)
+    sizes = members.sum(0)
+    return values @ members / sizes.clamp(min=1), sizes > 0

@@ -1,0 +1,215 @@
+"""The book's figures, in one style. A method has one colour throughout.
+
+Every function returns its figure. Colours come from the Okabe-Ito and Tol palettes,
+which stay distinct for colour-blind readers.
+"""
+
+from collections.abc import Hashable, Mapping
+from io import BytesIO
+from typing import Any
+
+import matplotlib.pyplot as plt
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.ticker import PercentFormatter
+from torch import Tensor
+
+from modellens.data import GroupedData
+from modellens.report import GroupReport
+
+__all__ = [
+    "colour",
+    "curves",
+    "examples",
+    "group_accuracy",
+    "image_rows",
+    "new_figure",
+    "seeds",
+    "show",
+    "sweep",
+]
+
+COLOURS = {
+    "erm": "#D55E00",
+    "balanced": "#E69F00",
+    "subg": "#999933",
+    "group-dro": "#0072B2",
+    "sgdro": "#56B4E9",
+    "dfr": "#CC79A7",
+    "irm": "#882255",
+    "cdat": "#332288",
+    "camel": "#009E73",
+    "camel-cyclegan": "#11552B",
+}
+#: For series that are not methods.
+NEUTRALS = ("#222222", "#8A8A8A", "#6699CC", "#997700", "#994455", "#44AA99")
+MARKERS = "osD^vP"
+ACCURACIES = {
+    "worst": "Worst-group accuracy",
+    "average": "Average over examples",
+    "balanced": "Average over groups",
+    "weighted": "Average by training share",
+}
+LABELS = ACCURACIES | {"information": "Subgroup information in the features (nats)"}
+WIDTH = 7.0  # inches: the width of a page's text
+
+
+def colour(method: Hashable, position: int = 0) -> str:
+    """Return a method's colour. A variant, such as "camel-stargan", has its method's.
+
+    Any other name gets a neutral colour, by its position among the series.
+    """
+    families = [name for name in COLOURS if f"{method}-".startswith(f"{name}-")]
+    if families:
+        return COLOURS[max(families, key=len)]
+    return NEUTRALS[position % len(NEUTRALS)]
+
+
+def new_figure(columns: int = 1, height: float = 3.0, **options: Any) -> tuple[Figure, Any]:
+    """Start a figure in the book's style, with one panel or a row of them."""
+    figure, axes = plt.subplots(
+        1, columns, figsize=(WIDTH, height), layout="constrained", **options
+    )
+    for ax in figure.axes:
+        ax.spines[["top", "right"]].set_visible(False)
+        ax.grid(color="0.92")
+        ax.set_axisbelow(True)
+    return figure, axes
+
+
+def show(figure: Figure, alt: str) -> None:
+    """Display a figure in a notebook, with a description for those who cannot see it."""
+    from IPython.display import Image, display
+
+    with BytesIO() as file:
+        figure.savefig(file, format="png", dpi=110, metadata={"Software": None})
+        display(Image(file.getvalue(), alt=alt))
+    plt.close(figure)
+
+
+def image_rows(
+    rows: Mapping[str, Tensor], *, heat: Mapping[str, Tensor] | None = None
+) -> Figure:
+    """Draw named rows of images, each ``(n, channels, height, width)`` in [0, 1].
+
+    ``heat`` gives maps, ``(n, height, width)``, to lay over the rows that it names.
+    """
+    columns = max(len(images) for images in rows.values())
+    height = len(rows) * min(1.2, (WIDTH - 1.4) / columns) + 0.1
+    snug = ConstrainedLayoutEngine(w_pad=0.01, h_pad=0.02, wspace=0, hspace=0, compress=True)
+    figure, axes = plt.subplots(
+        len(rows), columns, figsize=(WIDTH, height), squeeze=False, layout=snug
+    )
+    for ax in axes.flat:
+        ax.set(xticks=[], yticks=[], frame_on=False)
+    for panels, (name, images) in zip(axes, rows.items(), strict=True):
+        panels[0].set_ylabel(_text(name), rotation=0, ha="right", va="center", fontsize=9)
+        for i, image in enumerate(images.detach().cpu()):
+            pixels = image.permute(1, 2, 0).squeeze(2).clamp(0, 1)
+            panels[i].imshow(pixels, cmap="gray", vmin=0, vmax=1)
+            if heat and name in heat:
+                panels[i].imshow(heat[name][i], cmap="inferno", vmin=0, vmax=1, alpha=0.6)
+    return figure
+
+
+def examples(data: GroupedData, n: int = 10) -> Figure:
+    """Draw the first few images of every group, with the group's size."""
+    rows = {}
+    for members in data.group_rows():
+        first = data[members[:n]]
+        names = [first.labels[0], *([] if first.subgroups is None else first.subgroups[:1])]
+        rows[f"{', '.join(map(str, names))}\n{len(members):,} images"] = first.x[:]
+    return image_rows(rows)
+
+
+def group_accuracy(reports: Mapping[str, GroupReport]) -> Figure:
+    """Draw each model's accuracy in every group, with 95% intervals."""
+    figure, ax = new_figure()
+    for i, (name, report) in enumerate(reports.items()):
+        table = report.table
+        offset = 0.6 * (i - (len(reports) - 1) / 2) / max(len(reports), 3)
+        reach = (table[["low", "high"]].T - table["accuracy"]).abs()
+        ax.errorbar(table.index + offset, table["accuracy"], reach, ls="", **_series(name, i))
+    groups = zip(table["label"], table["subgroup"], strict=True)
+    ax.set_xticks(table.index, [_text(f"{y}\n{z}") for y, z in groups])
+    ax.set(xlabel="Group", xlim=(-0.5, len(table) - 0.5))
+    return _finish(figure, ax, "Accuracy")
+
+
+def seeds(
+    runs: pd.DataFrame,
+    figure: str = "worst",
+    *,
+    by: str = "method",
+    paper: Mapping[str, float] | None = None,
+) -> Figure:
+    """Draw a dot for each run in a table from `compare`, and a bar at their mean.
+
+    ``paper`` gives published values, as fractions, to mark with a cross.
+    """
+    groups = runs.groupby(by, sort=False)[figure]
+    canvas, ax = new_figure(height=0.9 + 0.3 * groups.ngroups)
+    for row, (name, values) in enumerate(groups):
+        ax.plot(values, [row] * len(values), "o", color=colour(name), alpha=0.6)
+        ax.plot(values.mean(), row, "|", color=colour(name), ms=15, mew=2)
+    names = list(runs[by].unique())
+    if marked := [name for name in names if name in (paper or {})]:
+        published = [(paper or {})[name] for name in marked]
+        ax.plot(published, list(map(names.index, marked)), "kx", label="the paper")
+        ax.legend(frameon=False)
+    ax.set_yticks(range(len(names)), list(map(_text, names)))
+    ax.set(xlabel=LABELS.get(figure, figure), ylim=(len(names) - 0.5, -0.5))
+    if figure in ACCURACIES:
+        ax.xaxis.set_major_formatter(PercentFormatter(1))
+    return canvas
+
+
+def sweep(
+    runs: pd.DataFrame, x: str, *, figure: str = "worst", by: str = "method", xlabel: str | None = None
+) -> Figure:
+    """Draw the mean over seeds against one column, with a band for their range.
+
+    The column's values are spaced evenly, in the order in which they first appear.
+    """
+    canvas, ax = new_figure()
+    values = list(runs[x].unique())
+    for i, (name, part) in enumerate(runs.groupby(by, sort=False)):
+        stats = part.groupby(x, sort=False)[figure].agg(["mean", "min", "max"])
+        at, style = list(map(values.index, stats.index)), _series(name, i)
+        ax.plot(at, stats["mean"], **style)
+        ax.fill_between(at, stats["min"], stats["max"], color=style["color"], alpha=0.15, lw=0)
+    ax.set_xticks(range(len(values)), [f"{v:g}" if isinstance(v, float) else _text(v) for v in values])
+    ax.set_xlabel(xlabel or x.capitalize())
+    return _finish(canvas, ax, LABELS.get(figure, figure), percent=figure in ACCURACIES)
+
+
+def curves(
+    lines: Mapping[str, "pd.Series[float]"], ylabel: str, *, percent: bool = False
+) -> Figure:
+    """Draw named series, each indexed by the training step."""
+    figure, ax = new_figure()
+    for i, (name, line) in enumerate(lines.items()):
+        ax.plot(line.index, line, ms=3, **_series(name, i))
+    ax.set_xlabel("Step")
+    return _finish(figure, ax, ylabel, percent)
+
+
+def _series(name: Hashable, position: int) -> dict[str, Any]:
+    marker = MARKERS[position % len(MARKERS)]
+    return {"label": _text(name), "color": colour(name, position), "marker": marker}
+
+
+def _finish(figure: Figure, ax: Axes, ylabel: str, percent: bool = True) -> Figure:
+    ax.set_ylabel(ylabel)
+    if percent:
+        ax.yaxis.set_major_formatter(PercentFormatter(1))
+    figure.legend(loc="outside right upper", frameon=False)
+    return figure
+
+
+def _text(name: object) -> str:
+    """Keep a user's name as text: Matplotlib reads $...$ as maths, and hides _names."""
+    text = str(name).replace("$", r"\$")
+    return f" {text}" if text.startswith("_") else text

@@ -1,0 +1,57 @@
+"""The multi-seed studies behind the book's stored tables.
+
+``run(name)`` repeats what ``modellens.results.load(name)`` holds.
+"""
+
+import platform
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+import torch
+
+from modellens._names import Profile, look_up
+from modellens._runtime import Device, pick_device
+from modellens.experiments import Experiment
+from modellens.studies import patching
+from modellens.studies.base import Study
+
+__all__ = ["STUDIES", "run"]
+
+STUDIES: dict[str, Study] = {**patching.STUDIES}
+
+
+def run(
+    name: str,
+    *,
+    seeds: Sequence[int] | None = None,
+    profile: Profile = "quick",
+    device: Device = None,
+) -> pd.DataFrame:
+    """Run a study. Returns the table of `compare`, plus the study's own columns."""
+    study = look_up("study", name, STUDIES)
+    seeds = study.seeds if seeds is None else seeds
+    rows, experiment = [], None
+    for trial in study.trials(profile):
+        if experiment is None or experiment.task is not trial.task:
+            experiment = Experiment(trial.task, study.split, device)
+        rows += [
+            experiment.run(trial.method, trial.recipe, seed, study.measure) | trial.notes
+            for seed in seeds
+        ]
+    listed = ",".join(map(str, seeds))
+    command = f"modellens study {name} --seeds {listed} --profile {profile}"
+    return pd.DataFrame(rows).assign(command=command, hardware=hardware(device))
+
+
+def hardware(device: Device = None) -> str:
+    """Describe what runs train on. CPU results depend on the number of threads."""
+    device = pick_device(device)
+    if device.type == "cuda":
+        return f"{torch.cuda.get_device_name(device)}, torch {torch.__version__}"
+    name, info = platform.machine(), Path("/proc/cpuinfo")
+    if info.exists():
+        lines = (line.partition(":") for line in info.read_text().splitlines())
+        name = next((v.strip() for k, _, v in lines if "model name" in k), name)
+    version = torch.__version__.partition("+")[0]
+    return f"{name}, {device.type}, {torch.get_num_threads()} thread(s), torch {version}"

@@ -1,0 +1,31 @@
+"""What a study is made of."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from modellens._names import Profile
+from modellens.data import Task
+from modellens.experiments import Measure, Split
+from modellens.methods import Recipe
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One recipe on one task, to be run with every seed."""
+
+    task: Task
+    method: str
+    recipe: Recipe
+    #: Further columns, which say what sets this trial apart from the others.
+    notes: dict[str, object] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Study:
+    """Trials, with seeds that were fixed before any of them ran."""
+
+    trials: Callable[[Profile], Iterator[Trial]]
+    seeds: tuple[int, ...] = (0, 1, 2)
+    split: Split = "test"
+    #: Takes further measurements of each trained model.
+    measure: Measure | None = None

@@ -1,0 +1,6 @@
+"""The one training loop, with its settings, sampling and selection rules."""
+
+from modellens.training.settings import Settings
+from modellens.training.trainer import Trained, Trainer
+
+__all__ = ["Settings", "Trained", "Trainer"]

@@ -1,0 +1,27 @@
+"""Stage 1 of model patching: what would this example look like in another subgroup?"""
+
+from modellens.translate.adversarial import GameSettings
+from modellens.translate.augmented import AugmentedCycleGAN
+from modellens.translate.base import Translator
+from modellens.translate.cyclegan import CycleGAN
+from modellens.translate.dagan import DAGAN
+from modellens.translate.distortions import Distortions
+from modellens.translate.quality import TranslatorWarning, quality
+from modellens.translate.simple import Counterparts, Pairing
+from modellens.translate.stargan import StarGAN
+from modellens.translate.transplant import Transplant
+
+__all__ = [
+    "DAGAN",
+    "AugmentedCycleGAN",
+    "Counterparts",
+    "CycleGAN",
+    "Distortions",
+    "GameSettings",
+    "Pairing",
+    "StarGAN",
+    "Translator",
+    "TranslatorWarning",
+    "Transplant",
+    "quality",
+]

@@ -1,0 +1,116 @@
+"""What every translator provides."""
+
+import inspect
+from collections.abc import Callable, Hashable
+from typing import ClassVar, Self
+
+import torch
+from torch import Tensor, nn
+
+from modellens._labels import Names
+from modellens._names import check_name
+from modellens._runtime import CPU, Device, derive_seed, evaluating, pick_device, seeded
+from modellens.data import Batch, GroupedData
+
+BATCH_SIZE = 256
+
+
+class Translator(nn.Module):
+    """Shows what an example would look like in another subgroup.
+
+    The constructor only stores settings. `fit` learns from training data, after which
+    `translate` and `copies` work on any data with the same classes and subgroups.
+    Calling a translator on a `Batch` gives its copies, as training does.
+
+    A subclass implements `move`, and `learn` if it has anything to learn.
+    """
+
+    #: What results tables call it.
+    name: str
+    #: Whether translating an example twice gives different results.
+    random: bool = False
+    #: Whether its copies aim at subgroups. If not, they are just variations.
+    targeted: ClassVar[bool] = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.class_names: Names = ()
+        self.subgroup_names: Names = ()
+
+    def __repr__(self) -> str:
+        names = inspect.signature(type(self)).parameters
+        arguments = (f"{name}={getattr(self, name, '...')!r}" for name in names)
+        return f"{type(self).__name__}({', '.join(arguments)})"
+
+    @property
+    def fitted(self) -> bool:
+        """Whether `fit` has finished."""
+        return bool(self.subgroup_names)
+
+    def fit(self, data: GroupedData, *, seed: int = 0, device: Device = None) -> Self:
+        """Learn afresh from training data with subgroups, and return the translator."""
+        if data.n_subgroups < 2:
+            raise ValueError(
+                f"The {self.name} translator needs data with at least two subgroups."
+            )
+        self.subgroup_names = ()
+        with seeded(derive_seed(seed, "translator")):
+            visible = data.hide_annotations(keep_subgroups=True)
+            self.learn(visible, seed, pick_device(device))
+        self.class_names, self.subgroup_names = data.class_names, data.subgroup_names
+        return self.to(CPU).eval()
+
+    def learn(self, data: GroupedData, seed: int, device: torch.device) -> None:
+        """Learn from data that holds inputs, labels and subgroups, and nothing else."""
+
+    def move(self, batch: Batch, target: int) -> Tensor:
+        """Return a batch's inputs as they would look in the subgroup with this code."""
+        raise NotImplementedError
+
+    def forward(self, batch: Batch) -> Tensor:
+        """Return a copy of each input in every subgroup, ``(n, k, ...)``."""
+        targets = range(len(self.subgroup_names))
+        return torch.stack([self.move(batch, target) for target in targets], dim=1)
+
+    def translate(
+        self, data: GroupedData, *, to: Hashable, seed: int = 0, device: Device = None
+    ) -> Tensor:
+        """Return the data's inputs, translated to the subgroup named ``to``."""
+        self.check_data(data)
+        if not self.targeted:
+            raise ValueError(f"{self.name} aims at no subgroup. Use copies() instead.")
+        check_name("subgroup", to, self.subgroup_names)
+        target = self.subgroup_names.index(to)
+        return self._map(lambda net, batch: net.move(batch, target), data, seed, device)
+
+    def copies(
+        self, data: GroupedData, *, seed: int = 0, device: Device = None
+    ) -> Tensor:
+        """Return a copy of each of the data's inputs in every subgroup."""
+        self.check_data(data)
+        return self._map(lambda net, batch: net(batch), data, seed, device)
+
+    def check_data(self, data: GroupedData) -> None:
+        """Refuse data unlike that which the translator was fitted on."""
+        if not self.fitted:
+            raise RuntimeError(f"Call fit() on the {self.name} translator first.")
+        expected = (self.class_names, self.subgroup_names)
+        if (data.class_names, data.subgroup_names) != expected:
+            raise ValueError(
+                f"The translator was fitted on classes {expected[0]} and subgroups "
+                f"{expected[1]}, but this data has {data.class_names} and "
+                f"{data.subgroup_names}."
+            )
+
+    @torch.no_grad()
+    def _map(
+        self,
+        function: Callable[[Self, Batch], Tensor],
+        data: GroupedData,
+        seed: int,
+        device: Device,
+    ) -> Tensor:
+        device = pick_device(device)
+        with evaluating(self, device) as net, seeded(seed, device):
+            batches = (batch.to(device) for batch in data.batches(BATCH_SIZE))
+            return torch.cat([function(net, batch).cpu() for batch in batches])

@@ -1,0 +1,57 @@
+"""Sources of copies that need no generator."""
+
+from collections.abc import Hashable
+
+import torch
+from torch import Tensor
+
+from modellens._names import check_name
+from modellens._runtime import Device
+from modellens.data import Batch, GroupedData
+from modellens.translate.base import Translator
+
+
+class Counterparts(Translator):
+    """The true counterparts that a synthetic task provides: a perfect translator."""
+
+    name = "counterparts"
+
+    def translate(
+        self, data: GroupedData, *, to: Hashable, seed: int = 0, device: Device = None
+    ) -> Tensor:
+        """Return each example as it truly looks in the subgroup named ``to``."""
+        check_name("subgroup", to, data.subgroup_names)
+        return self.copies(data)[:, data.subgroup_names.index(to)]
+
+    def copies(
+        self, data: GroupedData, *, seed: int = 0, device: Device = None
+    ) -> Tensor:
+        """Return each example as it truly looks in every subgroup."""
+        if data.counterparts is None:
+            raise ValueError("This data has no true counterparts.")
+        return data.counterparts[:]
+
+
+class Pairing(Translator):
+    """Subgroup pairing: an example's copy is a real classmate from another subgroup.
+
+    Its copy in its own subgroup, or in an empty group, is the example itself.
+    """
+
+    name = "pairing"
+    random = True
+
+    def learn(self, data: GroupedData, seed: int, device: torch.device) -> None:
+        """Remember the training data, ordered by group, to draw partners from."""
+        self.partners = data[data.group.argsort(stable=True)]
+        self.sizes = data.counts.flatten()
+
+    def move(self, batch: Batch, target: int) -> Tensor:
+        """Draw a partner with the same label from the target subgroup."""
+        group = batch.y.cpu() * len(self.subgroup_names) + target
+        size, first = self.sizes[group], (self.sizes.cumsum(0) - self.sizes)[group]
+        rows = first + (torch.rand(len(group), dtype=torch.double) * size).long()
+        paired = (batch.z.cpu() != target) & (size > 0)
+        moved = batch.x.clone()
+        moved[paired] = self.partners.x[rows[paired]].to(moved)
+        return moved
