@@ -13,13 +13,13 @@ if TYPE_CHECKING:
         data,
         metrics,
         models,
+        notebook,
         objectives,
         plots,
         results,
         studies,
         translate,
     )
-    from modellens.claims import Claims
     from modellens.data import GroupedData, Task
     from modellens.experiments import compare
     from modellens.methods import (
@@ -56,7 +56,6 @@ __all__ = [
     "SUBG",
     "Augmented",
     "Balanced",
-    "Claims",
     "GroupDRO",
     "GroupReport",
     "GroupedData",
@@ -74,6 +73,7 @@ __all__ = [
     "group_report",
     "metrics",
     "models",
+    "notebook",
     "objectives",
     "paired_difference",
     "plots",
@@ -84,7 +84,7 @@ __all__ = [
     "translate",
 ]
 # Where to look for a public name that is not itself a submodule, lightest first.
-_HOMES = ("report", "data", "claims", "metrics", "training", "methods", "experiments")
+_HOMES = ("report", "data", "metrics", "training", "methods", "experiments")
 
 
 def __getattr__(name: str) -> Any:

@@ -101,7 +101,9 @@ def _print(runs: "pd.DataFrame") -> None:
     )
     by = ["method", "translator", "supervision", "selection"]
     table = ml.results.summarise(runs, by=by)
-    table["seconds"] = runs.groupby(by, sort=False)["seconds"].mean().round().astype(int)
+    table["seconds"] = (
+        runs.groupby(by, sort=False)["seconds"].mean().round().astype(int)
+    )
     print(table.reset_index().to_string(index=False))
 
 

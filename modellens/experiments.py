@@ -51,7 +51,9 @@ def compare(
         raise ValueError("compare needs at least one method and one seed.")
     experiment = Experiment(task, split, device)
     table = pd.DataFrame(
-        experiment.run(name, each, seed) for name, each in methods.items() for seed in seeds
+        experiment.run(name, each, seed)
+        for name, each in methods.items()
+        for seed in seeds
     )
     return table.assign(profile=profile or task.profile)
 
@@ -72,7 +74,9 @@ class Experiment:
         splits = ["test"] if self.task.dev is None else ["test", "dev"]
         check_name("split", self.split, splits)
 
-    def run(self, name: str, recipe: Recipe, seed: int, measure: Measure | None = None) -> dict[str, Any]:
+    def run(
+        self, name: str, recipe: Recipe, seed: int, measure: Measure | None = None
+    ) -> dict[str, Any]:
         """Train one recipe with one seed, and return its row of results."""
         task, translator, description = self.task, recipe.translator, repr(recipe)
         seconds = 0.0
@@ -102,7 +106,9 @@ class Experiment:
             "weighted": report.weighted,
             "gap": report.gaps.max(),
             "auroc": report.auroc,
-            **{f"accuracy {y}/{z}": value for (y, z), value in groups.to_dict().items()},
+            **{
+                f"accuracy {y}/{z}": value for (y, z), value in groups.to_dict().items()
+            },
             **(measure(run.model, data, self.device) if measure else {}),
             "val_score": run.val_score,
             "step": run.step,

@@ -16,6 +16,7 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import PercentFormatter
 from torch import Tensor
 
+from modellens._labels import Column
 from modellens.data import GroupedData
 from modellens.report import GroupReport
 
@@ -67,7 +68,9 @@ def colour(method: Hashable, position: int = 0) -> str:
     return NEUTRALS[position % len(NEUTRALS)]
 
 
-def new_figure(columns: int = 1, height: float = 3.0, **options: Any) -> tuple[Figure, Any]:
+def new_figure(
+    columns: int = 1, height: float = 3.0, **options: Any
+) -> tuple[Figure, Any]:
     """Start a figure in the book's style, with one panel or a row of them."""
     figure, axes = plt.subplots(
         1, columns, figsize=(WIDTH, height), layout="constrained", **options
@@ -80,7 +83,7 @@ def new_figure(columns: int = 1, height: float = 3.0, **options: Any) -> tuple[F
 
 
 def show(figure: Figure, alt: str) -> None:
-    """Display a figure in a notebook, with a description for those who cannot see it."""
+    """Display a figure in a notebook, described for those who cannot see it."""
     from IPython.display import Image, display
 
     with BytesIO() as file:
@@ -90,27 +93,40 @@ def show(figure: Figure, alt: str) -> None:
 
 
 def image_rows(
-    rows: Mapping[str, Tensor], *, heat: Mapping[str, Tensor] | None = None
+    rows: Mapping[str, Tensor],
+    *,
+    captions: Mapping[str, Column] | None = None,
+    heat: Mapping[str, Tensor] | None = None,
 ) -> Figure:
     """Draw named rows of images, each ``(n, channels, height, width)`` in [0, 1].
 
-    ``heat`` gives maps, ``(n, height, width)``, to lay over the rows that it names.
+    For the rows that they name, ``captions`` gives a text to put under each image,
+    and ``heat`` a map, ``(n, height, width)``, to lay over it.
     """
     columns = max(len(images) for images in rows.values())
     height = len(rows) * min(1.2, (WIDTH - 1.4) / columns) + 0.1
-    snug = ConstrainedLayoutEngine(w_pad=0.01, h_pad=0.02, wspace=0, hspace=0, compress=True)
+    height += 0.25 * len(captions or {})
+    snug = ConstrainedLayoutEngine(
+        w_pad=0.01, h_pad=0.02, wspace=0, hspace=0, compress=True
+    )
     figure, axes = plt.subplots(
         len(rows), columns, figsize=(WIDTH, height), squeeze=False, layout=snug
     )
     for ax in axes.flat:
         ax.set(xticks=[], yticks=[], frame_on=False)
     for panels, (name, images) in zip(axes, rows.items(), strict=True):
-        panels[0].set_ylabel(_text(name), rotation=0, ha="right", va="center", fontsize=9)
+        panels[0].set_ylabel(
+            _text(name), rotation=0, ha="right", va="center", fontsize=9
+        )
         for i, image in enumerate(images.detach().cpu()):
             pixels = image.permute(1, 2, 0).squeeze(2).clamp(0, 1)
             panels[i].imshow(pixels, cmap="gray", vmin=0, vmax=1)
+            if captions and name in captions:
+                panels[i].set_xlabel(_text(captions[name][i]), fontsize=9)
             if heat and name in heat:
-                panels[i].imshow(heat[name][i], cmap="inferno", vmin=0, vmax=1, alpha=0.6)
+                panels[i].imshow(
+                    heat[name][i], cmap="inferno", vmin=0, vmax=1, alpha=0.6
+                )
     return figure
 
 
@@ -119,7 +135,10 @@ def examples(data: GroupedData, n: int = 10) -> Figure:
     rows = {}
     for members in data.group_rows():
         first = data[members[:n]]
-        names = [first.labels[0], *([] if first.subgroups is None else first.subgroups[:1])]
+        names = [
+            first.labels[0],
+            *([] if first.subgroups is None else first.subgroups[:1]),
+        ]
         rows[f"{', '.join(map(str, names))}\n{len(members):,} images"] = first.x[:]
     return image_rows(rows)
 
@@ -131,7 +150,9 @@ def group_accuracy(reports: Mapping[str, GroupReport]) -> Figure:
         table = report.table
         offset = 0.6 * (i - (len(reports) - 1) / 2) / max(len(reports), 3)
         reach = (table[["low", "high"]].T - table["accuracy"]).abs()
-        ax.errorbar(table.index + offset, table["accuracy"], reach, ls="", **_series(name, i))
+        ax.errorbar(
+            table.index + offset, table["accuracy"], reach, ls="", **_series(name, i)
+        )
     groups = zip(table["label"], table["subgroup"], strict=True)
     ax.set_xticks(table.index, [_text(f"{y}\n{z}") for y, z in groups])
     ax.set(xlabel="Group", xlim=(-0.5, len(table) - 0.5))
@@ -167,7 +188,12 @@ def seeds(
 
 
 def sweep(
-    runs: pd.DataFrame, x: str, *, figure: str = "worst", by: str = "method", xlabel: str | None = None
+    runs: pd.DataFrame,
+    x: str,
+    *,
+    figure: str = "worst",
+    by: str = "method",
+    xlabel: str | None = None,
 ) -> Figure:
     """Draw the mean over seeds against one column, with a band for their range.
 
@@ -179,8 +205,13 @@ def sweep(
         stats = part.groupby(x, sort=False)[figure].agg(["mean", "min", "max"])
         at, style = list(map(values.index, stats.index)), _series(name, i)
         ax.plot(at, stats["mean"], **style)
-        ax.fill_between(at, stats["min"], stats["max"], color=style["color"], alpha=0.15, lw=0)
-    ax.set_xticks(range(len(values)), [f"{v:g}" if isinstance(v, float) else _text(v) for v in values])
+        ax.fill_between(
+            at, stats["min"], stats["max"], color=style["color"], alpha=0.15, lw=0
+        )
+    ax.set_xticks(
+        range(len(values)),
+        [f"{v:g}" if isinstance(v, float) else _text(v) for v in values],
+    )
     ax.set_xlabel(xlabel or x.capitalize())
     return _finish(canvas, ax, LABELS.get(figure, figure), percent=figure in ACCURACIES)
 

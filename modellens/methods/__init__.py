@@ -2,10 +2,10 @@
 
 from modellens.methods.base import Method, Run, Supervision, fit
 from modellens.methods.baselines import ERM, SGDRO, SUBG, Balanced, GroupDRO
+from modellens.methods.cookbooks import Recipe, recipe, recipes
 from modellens.methods.dfr import DFR
 from modellens.methods.invariance import CDAT, IRM
 from modellens.methods.patching import CAMEL, Augmented
-from modellens.methods.cookbooks import Recipe, recipe, recipes
 from modellens.methods.subgroup_labels import OnGroupLabels
 
 __all__ = [

@@ -1,6 +1,6 @@
 """Training on group labels in place of class labels (Table 5 of CAMEL's paper)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from torch import Tensor, nn
 
@@ -33,7 +33,7 @@ class OnGroupLabels(Method):
     """
 
     #: ERM, Balanced, GroupDRO or SGDRO.
-    method: Reweighing = ERM()
+    method: Reweighing = field(default_factory=ERM)
 
     needs = "subgroups"
 
@@ -42,6 +42,8 @@ class OnGroupLabels(Method):
         model = with_features(model, "OnGroupLabels")
         with seeded(derive_seed(trainer.seed, "head")):
             head = nn.Linear(model.head.in_features, data.counts.numel())
-        wider = GroupClassifier(model.encoder, head.to(device_of(model)), data.n_classes)
+        wider = GroupClassifier(
+            model.encoder, head.to(device_of(model)), data.n_classes
+        )
         objective = GroupLabelLoss(self.method.objective())
         return trainer.train(wider, data, objective, self.method.sampling)

@@ -42,7 +42,9 @@ def predict(
     model: nn.Module, data: GroupedData, *, device: Device = None
 ) -> NDArray[Any]:
     """Return the name of the predicted class of every example."""
-    return as_array(data.class_names)[logits(model, data, device=device).argmax(1).numpy()]
+    return as_array(data.class_names)[
+        logits(model, data, device=device).argmax(1).numpy()
+    ]
 
 
 def evaluate(

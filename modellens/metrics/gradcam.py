@@ -39,7 +39,11 @@ def grad_cam(
         return seen[-1].clone()  # the next layer may work in place
 
     device = device_of(model)
-    with evaluating(model, device), torch.enable_grad(), layer.register_forward_hook(capture):
+    with (
+        evaluating(model, device),
+        torch.enable_grad(),
+        layer.register_forward_hook(capture),
+    ):
         logits = model(x.to(device))
         if not seen:
             raise ValueError("The model does not use the given layer.")

@@ -22,7 +22,9 @@ def version_logits(
     """Return the logits for k versions of each example: ``(n, k, ...)`` in."""
     flat = versions.flatten(0, 1)
     unlabelled = GroupedData(flat, torch.zeros(len(flat)))
-    outputs: Tensor = logits(model, unlabelled, device=device).unflatten(0, versions.shape[:2])
+    outputs: Tensor = logits(model, unlabelled, device=device).unflatten(
+        0, versions.shape[:2]
+    )
     return outputs
 
 

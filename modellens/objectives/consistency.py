@@ -16,7 +16,13 @@ from torch import Tensor, nn
 
 from modellens._names import look_up
 from modellens.data import Batch
-from modellens.objectives.base import Losses, MeanLoss, Objective, Step, WrappingObjective
+from modellens.objectives.base import (
+    Losses,
+    MeanLoss,
+    Objective,
+    Step,
+    WrappingObjective,
+)
 
 
 def kl_divergence(log_p: Tensor, log_q: Tensor) -> Tensor:
@@ -98,7 +104,9 @@ class AugmentedLoss(Objective):
         """Return the mean cross-entropy over the originals and their copies."""
         logits = forward_with_copies(model, batch)
         labels = batch.y[:, None].expand(logits.shape[:2])
-        return {"classification": F.cross_entropy(logits.flatten(0, 1), labels.flatten())}
+        return {
+            "classification": F.cross_entropy(logits.flatten(0, 1), labels.flatten())
+        }
 
 
 def forward_with_copies(model: nn.Module, batch: Batch) -> Tensor:

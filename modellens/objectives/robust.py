@@ -6,7 +6,13 @@ from torch import Tensor, nn
 
 from modellens.data import Batch, GroupedData
 from modellens.models import with_features
-from modellens.objectives.base import Losses, MeanLoss, Step, WrappingObjective, group_means
+from modellens.objectives.base import (
+    Losses,
+    MeanLoss,
+    Step,
+    WrappingObjective,
+    group_means,
+)
 
 
 class GroupDROLoss(MeanLoss):

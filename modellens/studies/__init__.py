@@ -14,9 +14,9 @@ from modellens._names import Profile, look_up
 from modellens._runtime import Device, pick_device
 from modellens.experiments import Experiment
 from modellens.studies import patching
-from modellens.studies.base import Study
+from modellens.studies.base import Study, short
 
-__all__ = ["STUDIES", "run"]
+__all__ = ["STUDIES", "run", "short"]
 
 STUDIES: dict[str, Study] = {**patching.STUDIES}
 
@@ -36,7 +36,8 @@ def run(
         if experiment is None or experiment.task is not trial.task:
             experiment = Experiment(trial.task, study.split, device)
         rows += [
-            experiment.run(trial.method, trial.recipe, seed, study.measure) | trial.notes
+            experiment.run(trial.method, trial.recipe, seed, study.measure)
+            | trial.notes
             for seed in seeds
         ]
     listed = ",".join(map(str, seeds))
@@ -54,4 +55,6 @@ def hardware(device: Device = None) -> str:
         lines = (line.partition(":") for line in info.read_text().splitlines())
         name = next((v.strip() for k, _, v in lines if "model name" in k), name)
     version = torch.__version__.partition("+")[0]
-    return f"{name}, {device.type}, {torch.get_num_threads()} thread(s), torch {version}"
+    return (
+        f"{name}, {device.type}, {torch.get_num_threads()} thread(s), torch {version}"
+    )

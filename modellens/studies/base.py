@@ -29,3 +29,12 @@ class Study:
     split: Split = "test"
     #: Takes further measurements of each trained model.
     measure: Measure | None = None
+
+
+def short(recipe: Recipe) -> Recipe:
+    """Cut a ``quick`` recipe to 500 steps, so that a sweep takes minutes.
+
+    Recipes of the other profiles, which are shorter or meant for a GPU, stay whole.
+    """
+    is_quick = 500 <= recipe.settings.steps <= 3000
+    return recipe.vary(steps=500, checks=2) if is_quick else recipe

@@ -9,10 +9,10 @@ from torch import nn
 from modellens import data
 from modellens._names import Profile
 from modellens._runtime import Device
-from modellens.methods import Recipe, recipes
+from modellens.methods import recipes
 from modellens.methods.cookbooks import digits
 from modellens.metrics import flip_rate, mutual_information
-from modellens.studies.base import Study, Trial
+from modellens.studies.base import Study, Trial, short
 from modellens.translate import Distortions, Pairing
 
 BASELINES = ("erm", "balanced", "group-dro", "dfr")
@@ -29,21 +29,36 @@ OWN_COEFFICIENT: dict[str, list[dict[str, Any]]] = {
     "camel": [{"weight": 5.0}, {"weight": 15.0}],
     "camel-cyclegan": [{"weight": 5.0}, {"weight": 15.0}],
 }
-REGULARISATION = {"light": digits.LIGHT, "medium": digits.MEDIUM, "strong": digits.STRONG}
+REGULARISATION = {
+    "light": digits.LIGHT,
+    "medium": digits.MEDIUM,
+    "strong": digits.STRONG,
+}
 
 
 def tuning(profile: Profile) -> Iterator[Trial]:
-    """Search each method's grid at 1,500 steps, then try its winner at other lengths."""
+    """Search each method's grid at 1,500 steps, then try its winner at other lengths.
+
+    Those runs have two checks, not five: with validation groups of 100, every further
+    checkpoint is another chance to pick a lucky one.
+    """
     task = data.mnist_correlation(profile=profile)
     book = recipes(task)
     for name, coefficients in OWN_COEFFICIENT.items():
         grid = [
-            book[name].vary(steps=1500, lr=s.lr, weight_decay=s.weight_decay, **own)
+            book[name].vary(
+                steps=1500, checks=5, lr=s.lr, weight_decay=s.weight_decay, **own
+            )
             for s, own in product(REGULARISATION.values(), coefficients)
         ]
-        for recipe in grid + [book[name].vary(steps=steps) for steps in (500, 3000)]:
+        for recipe in grid + [
+            book[name].vary(steps=steps, checks=2) for steps in (500, 3000)
+        ]:
             settings = recipe.settings
-            notes = {k: getattr(settings, k) for k in ("steps", "lr", "weight_decay")}
+            notes = {
+                k: getattr(settings, k)
+                for k in ("steps", "checks", "lr", "weight_decay")
+            }
             notes["coefficient"] = " ".join(
                 f"{key}={getattr(recipe.method, key):g}" for key in coefficients[0]
             )
@@ -61,20 +76,14 @@ def main_table(profile: Profile) -> Iterator[Trial]:
         yield Trial(task, name, book[name])
 
 
-def diagnostics(model: nn.Module, split: data.GroupedData, device: Device) -> dict[str, float]:
+def diagnostics(
+    model: nn.Module, split: data.GroupedData, device: Device
+) -> dict[str, float]:
     """Measure how much a model knows of the subgroup, and how much it acts on it."""
     return {
         "information": mutual_information(model, split, device=device),
         "flip_rate": flip_rate(model, split, device=device),
     }
-
-
-def short(recipe: Recipe) -> Recipe:
-    """Cut a ``quick`` recipe to 500 steps, so that a sweep takes minutes.
-
-    Recipes of the other profiles, which are shorter or meant for a GPU, stay whole.
-    """
-    return recipe.vary(steps=500, checks=2) if 500 <= recipe.settings.steps <= 3000 else recipe
 
 
 def ablations(profile: Profile) -> Iterator[Trial]:
@@ -88,7 +97,11 @@ def ablations(profile: Profile) -> Iterator[Trial]:
     changes: list[dict[str, Any]] = [
         *({"weight": weight} for weight in (0.0, 1.0, 5.0, 20.0, 80.0)),
         *({"translator": t, "weight": w} for t in other_copies for w in (5.0, 20.0)),
-        *({"translator": t, "form": f} for t in (transplant, Distortions()) for f in ("js", "kl")),
+        *(
+            {"translator": t, "form": f}
+            for t in (transplant, Distortions())
+            for f in ("js", "kl")
+        ),
         *({"anneal": 0.0, "weight": weight} for weight in (5.0, 80.0)),
     ]
     for change in changes:
@@ -102,7 +115,10 @@ def correlation(profile: Profile) -> Iterator[Trial]:
     for strength in (0.5, 0.9, 0.98, 0.996):
         task = data.mnist_correlation(correlation=strength, profile=profile)
         book = recipes(task)
-        notes = {"correlation": strength, "smallest_group": int(task.train.counts.min())}
+        notes = {
+            "correlation": strength,
+            "smallest_group": int(task.train.counts.min()),
+        }
         for name in (*BASELINES, "camel"):
             yield Trial(task, name, short(book[name]), notes)
 

@@ -112,7 +112,9 @@ class Loop:
         return {str(name): mean for name, mean in losses.mean().items()}
 
 
-def descend(optimizer: optim.Optimizer, losses: Losses, clip: float | None = None) -> None:
+def descend(
+    optimizer: optim.Optimizer, losses: Losses, clip: float | None = None
+) -> None:
     """Take one gradient step on the sum of the losses."""
     parameters = [p for group in optimizer.param_groups for p in group["params"]]
     optimizer.zero_grad()

@@ -49,7 +49,9 @@ class Game(nn.Module):
     generators: nn.Module
     critics: nn.Module
 
-    def generator_losses(self, real: Sequence[Tensor], step: Step) -> tuple[Losses, list[Tensor]]:
+    def generator_losses(
+        self, real: Sequence[Tensor], step: Step
+    ) -> tuple[Losses, list[Tensor]]:
         """Return the generators' losses, and the fakes that the critics should see."""
         raise NotImplementedError
 
@@ -207,7 +209,9 @@ def matched_sides(
         size = min(most, int(data.counts[label, list(match.subgroups)].min()))
         for side, subgroup in zip(picks, match.subgroups, strict=True):
             group = rows[(data.y == label) & (data.z == subgroup)]
-            order = torch.randperm(len(group), generator=generator(seed, label, subgroup))
+            order = torch.randperm(
+                len(group), generator=generator(seed, label, subgroup)
+            )
             side.append(group[order[:size]])
     sides = [data[torch.cat(side)] for side in picks]
     return sides if len(sides[0]) else []

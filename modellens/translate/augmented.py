@@ -38,7 +38,9 @@ class AugmentedGame(PairGame):
         translated: Tensor = self.paint[side](x, self._codes(x))
         return translated
 
-    def generator_losses(self, real: Sequence[Tensor], step: Step) -> tuple[Losses, list[Tensor]]:
+    def generator_losses(
+        self, real: Sequence[Tensor], step: Step
+    ) -> tuple[Losses, list[Tensor]]:
         """Go round in both directions. The image and the code must both survive."""
         terms, fakes, lost_codes = [], {}, {}
         for source, target in ((0, 1), (1, 0)):

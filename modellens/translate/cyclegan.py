@@ -47,7 +47,9 @@ class ImagePool(nn.Module):
     def forward(self, fakes: Tensor) -> Tensor:
         """Store fakes, in free slots and then at random, and draw as many back."""
         size, seen = len(self.images), int(self.seen)
-        slots = torch.cat([torch.arange(min(seen, size), size), torch.randperm(min(seen, size))])
+        slots = torch.cat(
+            [torch.arange(min(seen, size), size), torch.randperm(min(seen, size))]
+        )
         slots = slots[: len(fakes)]
         self.images[slots] = fakes[: len(slots)]
         self.seen += len(slots)
@@ -82,7 +84,9 @@ class CycleGame(PairGame):
         translated: Tensor = self.generators[side](x)
         return translated
 
-    def generator_losses(self, real: Sequence[Tensor], step: Step) -> tuple[Losses, list[Tensor]]:
+    def generator_losses(
+        self, real: Sequence[Tensor], step: Step
+    ) -> tuple[Losses, list[Tensor]]:
         """Fool the critics, survive a round trip, and leave alone what has arrived."""
         (a, b), (critic_a, critic_b) = real, self.critics.children()
         to_a, to_b = self.generators

@@ -129,7 +129,9 @@ class Encoder(nn.Module):
 
 def perceptron(inputs: int, outputs: int) -> nn.Module:
     """Build a network with one hidden layer, for codes."""
-    return nn.Sequential(nn.Linear(inputs, 64), nn.LeakyReLU(0.2), nn.Linear(64, outputs))
+    return nn.Sequential(
+        nn.Linear(inputs, 64), nn.LeakyReLU(0.2), nn.Linear(64, outputs)
+    )
 
 
 def critic(shape: Sequence[int], outputs: int = 1) -> Encoder:

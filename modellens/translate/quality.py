@@ -55,7 +55,9 @@ def quality(
             x = part.x[:]
             moved = translator.translate(part, to=target, seed=seed, device=device)
             truth = None if part.counterparts is None else part.counterparts[:][:, z]
-            rows.append({"source": source, "target": target} | _measure(x, moved, truth))
+            rows.append(
+                {"source": source, "target": target} | _measure(x, moved, truth)
+            )
             _warn_of_collapse(x, moved, f"from {source!r} to {target!r}")
     return pd.DataFrame(rows)
 

@@ -38,7 +38,12 @@ class StarGame(Game):
     """A style says how to look in a domain. It comes from noise, or from an image."""
 
     def __init__(
-        self, shape: Sequence[int], domains: int, cycle: float, diversity: float, r1: float
+        self,
+        shape: Sequence[int],
+        domains: int,
+        cycle: float,
+        diversity: float,
+        r1: float,
     ) -> None:
         super().__init__()
         self.paint = Generator(shape, STYLE_SIZE)
@@ -50,7 +55,12 @@ class StarGame(Game):
         self.style_encoder = Encoder(shape, domains * STYLE_SIZE)
         self.generators = nn.ModuleList([self.paint, self.mapping, self.style_encoder])
         self.critics = critic(shape, domains)
-        self.domains, self.cycle, self.diversity, self.r1 = domains, cycle, diversity, r1
+        self.domains, self.cycle, self.diversity, self.r1 = (
+            domains,
+            cycle,
+            diversity,
+            r1,
+        )
 
     def random_style(self, domain: Tensor) -> Tensor:
         """Map Gaussian noise to a style in each given domain."""
@@ -143,7 +153,9 @@ class StarGAN(AdversarialTranslator):
 
     def new_game(self, shape: Sequence[int], match: Match) -> Game:
         """Build the four untrained networks."""
-        return StarGame(shape, len(match.subgroups), self.cycle, self.diversity, self.r1)
+        return StarGame(
+            shape, len(match.subgroups), self.cycle, self.diversity, self.r1
+        )
 
     def move(self, batch: Batch, target: int) -> Tensor:
         """Paint each example in a random style of the target subgroup."""

@@ -53,7 +53,9 @@ class TransplantGame(Game):
         """Put an overlay on plain images."""
         return (plain + self.sign * overlay).clamp(0, 1)
 
-    def generator_losses(self, real: Sequence[Tensor], step: Step) -> tuple[Losses, list[Tensor]]:
+    def generator_losses(
+        self, real: Sequence[Tensor], step: Step
+    ) -> tuple[Losses, list[Tensor]]:
         """What is left must pass for plain, and what is lifted for an overlay."""
         (a, b), (critic_a, critic_b) = real, self.critics.children()
         fake_a = self.remove(b)
@@ -127,7 +129,9 @@ class Transplant(AdversarialTranslator):
             donors = donors[torch.randperm(len(donors))[:OVERLAYS_KEPT]]
             with torch.no_grad():
                 images = (batch.x.to(device) for batch in donors.batches(256))
-                game.overlays = torch.cat([game.lift(x, game.remove(x)) for x in images])
+                game.overlays = torch.cat(
+                    [game.lift(x, game.remove(x)) for x in images]
+                )
 
     def move(self, batch: Batch, target: int) -> Tensor:
         """Translate a batch to one subgroup."""

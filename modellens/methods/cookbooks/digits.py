@@ -10,10 +10,10 @@ from typing import Any
 from modellens._names import Profile
 from modellens.methods.base import Method
 from modellens.methods.baselines import ERM, SGDRO, SUBG, Balanced, GroupDRO
+from modellens.methods.cookbooks.base import Recipe
 from modellens.methods.dfr import DFR
 from modellens.methods.invariance import CDAT, IRM
 from modellens.methods.patching import CAMEL, Augmented
-from modellens.methods.cookbooks.base import Recipe
 from modellens.methods.subgroup_labels import OnGroupLabels
 from modellens.models import paper_cnn
 from modellens.training import Settings
@@ -48,7 +48,9 @@ def cookbook(profile: Profile) -> dict[str, Recipe]:
         book[f"{name}-group-labels"] = replace(book[name], method=OnGroupLabels(method))
     book["camel-counterparts"] = book["camel"].vary(translator=Counterparts())
     for name in ("augmented-cyclegan", "stargan", "pairing", "distortions"):
-        book[f"camel-{name}"] = book["camel-cyclegan"].vary(translator=translators[name])
+        book[f"camel-{name}"] = book["camel-cyclegan"].vary(
+            translator=translators[name]
+        )
     for name in ("transplant", "cyclegan", "augmented-cyclegan", "stargan", "dagan"):
         book[f"erm-{name}"] = replace(book["erm"], method=Augmented(translators[name]))
 
@@ -61,19 +63,25 @@ def _quick(translators: dict[str, Translator]) -> dict[str, Recipe]:
     return {
         "erm": Recipe(ERM(), LIGHT),
         "balanced": Recipe(Balanced(), STRONG),
-        "subg": Recipe(SUBG(), STRONG),
-        "group-dro": Recipe(GroupDRO(adjustment=3.0), STRONG),
+        "subg": Recipe(SUBG(), LIGHT),
+        "group-dro": Recipe(GroupDRO(adjustment=3.0), MEDIUM),
         "sgdro": Recipe(SGDRO(adjustment=3.0), STRONG),
-        "dfr": Recipe(DFR(), LIGHT),
+        "dfr": Recipe(DFR(), MEDIUM),
         "irm": Recipe(IRM(), LIGHT),
-        "cdat": Recipe(CDAT(), LIGHT),
+        "cdat": Recipe(CDAT(strength=1.0), LIGHT),
         "camel": Recipe(CAMEL(translators["transplant"]), LIGHT),
         "camel-cyclegan": Recipe(CAMEL(translators["cyclegan"], weight=15.0), MEDIUM),
     }
 
 
 def _paper(translators: dict[str, Translator]) -> dict[str, Recipe]:
-    def sgd(method: Method, lr: float, decay: float, epochs: int = 100, clip: float | None = None) -> Recipe:
+    def sgd(
+        method: Method,
+        lr: float,
+        decay: float,
+        epochs: int = 100,
+        clip: float | None = None,
+    ) -> Recipe:
         settings = Settings(
             steps=200 * epochs,
             batch_size=100,

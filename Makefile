@@ -1,0 +1,39 @@
+# Every target sets up .venv first, unless the environment of environment.yml is active.
+ifeq ($(CONDA_DEFAULT_ENV),modellens)
+PYTHON := python
+READY :=
+else
+PYTHON := .venv/bin/python
+READY := .venv/.installed
+endif
+
+# Lets glibc reuse the memory of freed tensors, which speeds up training on a CPU.
+export MALLOC_MMAP_THRESHOLD_ ?= 1000000000
+export MALLOC_TRIM_THRESHOLD_ ?= 2000000000
+
+NOTEBOOKS ?= book/welcome.ipynb $(wildcard book/*/[0-9]*.ipynb)
+
+.PHONY: book site test test-book lint
+
+book: $(READY)  ## Execute chapter 6, print its table and build the site
+	@$(PYTHON) -m book._tools.build 6
+
+site: $(READY)  ## Build the site from the committed notebooks
+	@$(PYTHON) -m book._tools.build
+
+test: $(READY)  ## Unit tests, and every notebook at smoke size
+	$(PYTHON) -m pytest
+
+test-book: $(READY)  ## Rerun the notebooks at full size, and check their claims
+	MODELLENS_PROGRESS=0 $(PYTHON) -m pytest --nbval-lax --nbval-current-env \
+		--nbval-cell-timeout 900 $(NOTEBOOKS)
+
+lint: $(READY)
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m ruff format --check
+	$(PYTHON) -m mypy
+
+.venv/.installed: pyproject.toml requirements.txt
+	python3 -m venv .venv
+	$(PYTHON) -m pip install --quiet -r requirements.txt
+	touch $@

@@ -1,0 +1,22 @@
+format: jb-book
+root: book/welcome
+parts:
+  - caption: I. Seeing the problem
+    chapters:
+      - file: book/seeing/01_right_for_the_wrong_reason
+      - file: book/seeing/02_looking_inside
+      - file: book/seeing/03_training_for_the_worst_group
+      - file: book/seeing/04_choosing_a_model
+  - caption: II. Model patching
+    chapters:
+      - file: book/patching/05_translating_between_subgroups
+      - file: book/patching/06_camel
+      - file: book/patching/07_why_it_works
+      - file: book/patching/08_what_matters_in_camel
+      - file: book/patching/09_other_translators
+  - caption: Reference
+    chapters:
+      - file: book/reference/methods
+      - file: book/reference/results
+      - file: book/reference/running
+      - file: book/reference/api

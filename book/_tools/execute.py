@@ -1,0 +1,123 @@
+"""Execute chapters from their ``.py`` source with papermill.
+
+python -m book._tools.execute 6                   # update the committed notebook
+python -m book._tools.execute 8 -p weight 20      # a variant, under _build/
+"""
+
+import argparse
+import os
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import jupytext
+import nbformat
+import papermill
+import yaml
+from nbconvert.preprocessors import CoalesceStreamsPreprocessor
+from nbformat import NotebookNode
+
+ROOT = Path(__file__).resolve().parents[2]
+CHAPTERS = [
+    ROOT / "book/welcome.py",
+    *sorted(ROOT.glob("book/*/[0-9]*.py"), key=lambda p: p.name),
+]
+METADATA = {
+    "kernelspec": {
+        "name": "python3",
+        "display_name": "Python 3",
+        "language": "python",
+    },
+    "language_info": {"name": "python", "pygments_lexer": "ipython3"},
+}
+
+
+def find(name: str) -> Path:
+    """Return the source of a chapter, given its number or "welcome"."""
+    known = {path.stem.partition("_")[0].lstrip("0"): path for path in CHAPTERS}
+    if name.lstrip("0") not in known:
+        raise SystemExit(
+            f"No chapter {name!r}. Choose from: {', '.join(known)}."
+        )
+    return known[name.lstrip("0")]
+
+
+def execute(
+    source: Path, output: Path, parameters: Mapping[str, object] | None = None
+) -> NotebookNode:
+    """Run a chapter in an empty folder, and write a notebook that is fit to publish."""
+    notebook = jupytext.read(source)
+    notebook.metadata = nbformat.from_dict(METADATA)
+    os.environ["MODELLENS_PROGRESS"] = "0"
+    with tempfile.TemporaryDirectory() as folder:
+        notebook = papermill.execute_notebook(
+            notebook,
+            None,
+            dict(parameters or {}),
+            cwd=folder,
+            progress_bar=False,
+        )
+    notebook, _ = CoalesceStreamsPreprocessor().preprocess(notebook, {})
+    notebook.metadata = nbformat.from_dict(METADATA)
+    for number, cell in enumerate(notebook.cells):
+        cell.id = f"c{number}"
+        cell.metadata = nbformat.from_dict(_published_metadata(cell))
+    output.parent.mkdir(parents=True, exist_ok=True)
+    nbformat.write(notebook, output)
+    return notebook
+
+
+def _published_metadata(cell: NotebookNode) -> dict[str, object]:
+    """Drop timestamps, fold solutions, and put alt text where the site looks for it."""
+    tags = cell.metadata.get("tags", [])
+    if "solution" in tags:
+        return {
+            "tags": [*tags, "hide-cell"],
+            "mystnb": {"code_prompt_show": "Show solution"},
+        }
+    metadata: dict[str, object] = {"tags": tags} if tags else {}
+    for output in cell.get("outputs", []):
+        if alt := output.get("metadata", {}).get("image/png", {}).get("alt"):
+            metadata["mystnb"] = {"image": {"alt": alt}}
+    return metadata
+
+
+def text_of(notebook: NotebookNode, tag: str) -> str:
+    """Return the text that the cells with a tag put out."""
+    cells = (
+        cell for cell in notebook.cells if tag in cell.metadata.get("tags", [])
+    )
+    outputs = (output for cell in cells for output in cell.outputs)
+    return "".join(
+        o.get("text") or o["data"]["text/plain"] + "\n" for o in outputs
+    )
+
+
+def main() -> None:
+    """Execute the chapters that the command line names."""
+    parser = argparse.ArgumentParser(
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument(
+        "chapters", nargs="*", help="numbers or 'welcome'; default: all"
+    )
+    parser.add_argument(
+        "-p", nargs=2, action="append", default=[], metavar=("NAME", "VALUE")
+    )
+    args = parser.parse_args()
+    parameters = {name: yaml.safe_load(value) for name, value in args.p}
+    for source in [find(name) for name in args.chapters] or CHAPTERS:
+        folder = ROOT / "_build/variants" if parameters else source.parent
+        output = folder / f"{source.stem}.ipynb"
+        try:
+            notebook = execute(source, output, parameters)
+        except papermill.PapermillExecutionError as error:
+            raise SystemExit(f"{source.name}: {error}") from None
+        print(
+            f"{text_of(notebook, 'nbval-check-output')}Wrote {output.relative_to(ROOT)}"
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,24 @@
+# An alternative to the .venv that `make` sets up. Once it is active, `make` uses it.
+name: modellens
+channels: [conda-forge]
+dependencies:
+  - python=3.11
+  - pytorch
+  - torchvision
+  - matplotlib
+  - pandas
+  - scikit-learn
+  - tqdm
+  - jupyter-book<2
+  - sphinx-book-theme=1.2.0
+  - pydata-sphinx-theme=0.16.1
+  - ipykernel
+  - jupytext
+  - nbconvert
+  - nbval
+  - papermill
+  - pytest
+  - make
+  - pip
+  - pip:
+      - -e .[book,test]

@@ -1,0 +1,66 @@
+"""What the book's notebooks share: claims that can fail, and a check of parameters."""
+
+import ast
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+from modellens._names import check_name
+
+__all__ = ["Claims", "start"]
+
+
+@dataclass(frozen=True)
+class Claims:
+    """Prints a verdict on each claim. The book's tests compare those lines.
+
+    A claim's range belongs to the parameters that it was calibrated on. If any of
+    them has ``changed``, the claim shows its value and no verdict.
+
+    Example:
+        >>> claim = Claims()
+        >>> claim("ERM fails on a group", 0.64, 0.4, 0.8)
+        ERM fails on a group [0.4, 0.8]: holds
+        >>> claim("ERM fails on a group", 0.95, 0.4, 0.8)
+        ERM fails on a group [0.4, 0.8]: FAILS (got 0.95)
+        >>> Claims(changed=["profile"])("ERM fails on a group", 0.95, 0.4, 0.8)
+        ERM fails on a group: 0.95 (no verdict: profile changed)
+    """
+
+    changed: Sequence[str] = ()
+
+    def __call__(self, text: str, value: float, low: float, high: float) -> None:
+        """Say whether the value lies between low and high."""
+        value = float(value)
+        if self.changed:
+            print(
+                f"{text}: {value:.3g} (no verdict: {', '.join(self.changed)} changed)"
+            )
+        else:
+            verdict = "holds" if low <= value <= high else f"FAILS (got {value:.4g})"
+            print(f"{text} [{low:g}, {high:g}]: {verdict}")
+
+
+def start(namespace: Mapping[str, Any], **calibrated: object) -> Claims:
+    """Begin a notebook, and return the function that checks its claims.
+
+    It also refuses a misspelt parameter, about which papermill only warns.
+
+    Args:
+        namespace: The notebook's ``globals()``.
+        calibrated: The parameters that the claims depend on, with the values at which
+            their ranges were chosen.
+    """
+    cells = namespace.get("In", [])  # IPython's record of the cells that have run
+    for declared, cell in pairwise(cells):
+        if cell.startswith("# Parameters\n"):  # papermill's, right after the notebook's
+            for name in _assigned(cell):
+                check_name("parameter", name, _assigned(declared))
+            break
+    return Claims([k for k, value in calibrated.items() if namespace[k] != value])
+
+
+def _assigned(source: str) -> list[str]:
+    names = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name))
+    return [name.id for name in names if isinstance(name.ctx, ast.Store)]

@@ -1,0 +1,121 @@
+"""nbval checks nothing in an unexecuted notebook, and accepts a saved failure. These do."""
+
+import re
+import shutil
+import subprocess
+import sys
+
+import jupytext
+import nbformat
+import papermill
+import pytest
+import yaml
+
+from book._tools.execute import CHAPTERS, ROOT, execute, find, text_of
+
+every_chapter = pytest.mark.parametrize("source", CHAPTERS, ids=lambda path: path.stem)
+
+
+def committed(source):
+    return nbformat.read(source.with_suffix(".ipynb"), 4)
+
+
+def tagged(notebook, tag):
+    return [cell for cell in notebook.cells if tag in cell.metadata.get("tags", [])]
+
+
+@every_chapter
+def test_it_runs_alone_at_smoke_size_and_claims_nothing(source, tmp_path):
+    notebook = execute(source, tmp_path / "out.ipynb", {"profile": "smoke"})
+    claims = text_of(notebook, "nbval-check-output").splitlines()
+    assert claims
+    assert all(line.endswith("(no verdict: profile changed)") for line in claims)
+
+
+@every_chapter
+def test_the_notebook_is_its_source_executed(source):
+    cells = committed(source).cells
+    assert [c.source for c in cells] == [c.source for c in jupytext.read(source).cells]
+    assert all(c.execution_count for c in cells if c.cell_type == "code")
+
+
+@every_chapter
+def test_every_claim_is_checked_and_holds(source):
+    notebook = committed(source)
+    claims = text_of(notebook, "nbval-check-output").splitlines()
+    assert (
+        len(claims)
+        == len(re.findall(r"^claim\(", source.read_text(), re.MULTILINE))
+        > 0
+    )
+    assert all(line.endswith(": holds") for line in claims)
+
+
+@every_chapter
+def test_outputs_are_fit_to_publish(source):
+    for cell in committed(source).cells:
+        outputs = cell.get("outputs", [])
+        assert all(
+            o.output_type != "error" and o.get("name") != "stderr" for o in outputs
+        )
+        if figures := [o for o in outputs if "image/png" in o.get("data", {})]:
+            assert len(figures) == 1
+            assert cell.metadata.mystnb.image.alt
+
+
+@pytest.mark.parametrize("source", CHAPTERS[1:], ids=lambda path: path.stem)
+def test_a_chapter_has_its_parts(source):
+    notebook, text = committed(source), source.read_text()
+    counts = {len(tagged(notebook, tag)) for tag in ("exercise", "solution", "check")}
+    assert counts in ({2}, {3})
+    assert all("hide-cell" in c.metadata.tags for c in tagged(notebook, "solution"))
+    assert text.count("<details>") == 3
+    assert all(f"## {h}" in text for h in ("Summary", "Exercises", "Further reading"))
+
+
+def test_the_table_of_contents_lists_every_chapter():
+    toc = yaml.safe_load((ROOT / "_toc.yml").read_text())
+    listed = [
+        toc["root"],
+        *(c["file"] for part in toc["parts"] for c in part["chapters"]),
+    ]
+    assert [ROOT / f"{name}.py" for name in listed[: len(CHAPTERS)]] == CHAPTERS
+
+
+def test_a_misspelt_parameter_is_an_error_with_plain_papermill(tmp_path):
+    with pytest.raises(
+        papermill.PapermillExecutionError, match="Unknown parameter 'wieght'"
+    ):
+        papermill.execute_notebook(
+            find("8").with_suffix(".ipynb"),
+            tmp_path / "out.ipynb",
+            {"profile": "smoke", "wieght": 20},
+            progress_bar=False,
+        )
+
+
+def test_breaking_the_consistency_loss_fails_nbval(tmp_path):
+    package = shutil.copytree(ROOT / "modellens", tmp_path / "modellens")
+    shutil.copy(find("6").with_suffix(".ipynb"), tmp_path)  # it imports from beside it
+    module = package / "objectives/consistency.py"
+    right, reversed_kl = "(original, mixture(copies))", "(mixture(copies), original)"
+    assert right in module.read_text()
+    module.write_text(module.read_text().replace(right, reversed_kl))
+
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-x",
+        "--nbval-lax",
+        "--nbval-current-env",
+    ]
+    result = subprocess.run(
+        [*command, "06_camel.ipynb"],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert result.returncode == 1
+    assert "Our loss equals the package's [0, 0.0001]: FAILS" in result.stdout

@@ -1,0 +1,65 @@
+import pytest
+import torch
+
+import modellens as ml
+
+
+@pytest.fixture(scope="session")
+def digits():
+    return ml.data.mnist_correlation(profile="smoke", correlation=0.9)
+
+
+@pytest.fixture(scope="session")
+def full_digits():
+    return ml.data.mnist_correlation()
+
+
+@pytest.fixture(scope="session")
+def points():
+    """Two features: a noisy copy of the label, and a clean copy of the subgroup."""
+    rng = torch.Generator().manual_seed(0)
+
+    def split(sizes):
+        group = torch.repeat_interleave(torch.tensor(sizes))
+        y, z = group // 2, group % 2
+        core = 2 * y - 1 + 0.7 * torch.randn(len(y), generator=rng)
+        versions = torch.stack(
+            [torch.stack([core, torch.full_like(core, s)], 1) for s in (-1, 1)], 1
+        )
+        x = versions[torch.arange(len(y)), z]
+        return ml.GroupedData(x, y, z, attributes={"z": z}, counterparts=versions)
+
+    return ml.Task(
+        name="points",
+        train=split([480, 20, 20, 480]),
+        val=split([100] * 4),
+        test=split([500] * 4),
+    )
+
+
+@pytest.fixture
+def batch_of():
+    """Build a batch, and its data, from logits: the model is then the identity."""
+
+    def build(logits, y, z, classes=2, subgroups=2, copies=None):
+        data = ml.GroupedData(
+            torch.as_tensor(logits).float(),
+            y,
+            z,
+            class_names=range(classes),
+            subgroup_names=range(subgroups),
+        )
+        if copies is not None:
+            data = data.with_copies(copies)
+        return data.batch(torch.arange(len(data))), data
+
+    return build
+
+
+@pytest.fixture
+def same_weights():
+    def compare(first, second):
+        a, b = first.state_dict(), second.state_dict()
+        return a.keys() == b.keys() and all(torch.equal(a[k], b[k]) for k in a)
+
+    return compare

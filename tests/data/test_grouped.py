@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import TensorDataset
+
+from modellens import GroupedData
+
+
+@pytest.fixture
+def pets():
+    x = np.arange(4, dtype=np.uint8).reshape(4, 1) * 85
+    return GroupedData(
+        x,
+        ["dog", "cat", "dog", "dog"],
+        ["in", "in", "out", "out"],
+        attributes={"age": [1, 2, 2, 1]},
+        counterparts=np.stack([x, x], axis=1),
+    )
+
+
+def test_names_codes_and_scale(pets):
+    assert pets.labels.tolist() == ["dog", "cat", "dog", "dog"]
+    assert pets.group.tolist() == [2, 0, 3, 3]
+    assert pets.x[:].flatten().tolist() == pytest.approx([0, 1 / 3, 2 / 3, 1])
+    assert pets.x.shape == (4, 1)
+
+
+def test_token_ids_are_left_alone():
+    assert GroupedData([[300, 2]], [0]).x[0].tolist() == [300, 2]
+
+
+def test_selection_keeps_columns_aligned(pets):
+    part = pets[[3, 1]].where(label="dog")
+    assert part.subgroups.tolist() == ["out"]
+    assert part.attributes["age"].tolist() == [1]
+    assert part.x[:].tolist() == [[1.0]]
+    assert part.counterparts[:].tolist() == [[[1.0], [1.0]]]
+    assert part.class_names == pets.class_names
+
+
+def test_hiding_removes_every_annotation(pets):
+    hidden = pets.with_copies(torch.zeros(4, 2, 1)).hide_annotations()
+    assert (hidden.subgroups, hidden.counterparts, hidden.copies) == (None, None, None)
+    assert hidden.attributes == {}
+    assert torch.equal(hidden.group, hidden.y)
+    assert pets.has_subgroups
+
+
+def test_regroup_by_attribute(pets):
+    by_age = pets.regroup("age")
+    assert by_age.counts.tolist() == [[0, 1], [2, 1]]
+    assert by_age.counterparts is None
+    with pytest.raises(ValueError, match="Choose from: age"):
+        pets.regroup("colour")
+
+
+@pytest.mark.parametrize(
+    ("sizes", "wanted", "drawn"),
+    [([467, 466, 133, 133], 200, [133] * 4), ([90, 0, 0, 10], None, [10, 0, 0, 10])],
+)
+def test_balanced_groups_are_equal(sizes, wanted, drawn):
+    group = np.repeat(range(4), sizes)
+    data = GroupedData(np.arange(len(group)), group // 2, group % 2)
+    sample = data.balanced(wanted)
+    assert sample.counts.flatten().tolist() == drawn
+    assert len(sample.x[:].unique()) == len(sample)
+
+
+def test_from_dataset():
+    x = torch.rand(3, 2)
+    dataset = TensorDataset(x, torch.tensor([5, 7, 5]), torch.tensor([0, 0, 1]))
+    data = GroupedData.from_dataset(dataset)
+    assert (data.class_names, data.counts.tolist()) == ((5, 7), [[1, 1], [1, 0]])
+    assert torch.equal(data[1:].x[:], x[1:])
+
+
+def test_bad_rows_are_named():
+    with pytest.raises(ValueError, match="not finite in rows 0, 2"):
+        GroupedData([[np.nan], [0.0], [np.inf]], [0, 1, 0])
+    with pytest.raises(ValueError, match="'fox' is not one of"):
+        GroupedData([[0.0]], ["fox"], class_names=["cat"])
+    with pytest.raises(ValueError, match="cannot overlap"):
+        GroupedData([[0.0]], [0], [[1, 1]])

@@ -1,0 +1,55 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+import modellens as ml
+from modellens.studies.patching import OWN_COEFFICIENT
+
+NAMES = list(ml.recipes(ml.Task(name="own", train=None, val=None, test=None)))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_every_method_runs_by_name(digits, name):
+    (row,) = ml.compare(digits, [name]).to_dict("records")
+    assert (row["method"], row["profile"]) == (name, "smoke")
+    assert 0 <= row["worst"] <= row["balanced"] <= 1
+    translator = ml.recipe(name, digits).translator
+    assert row["translator"] == ("none" if translator is None else translator.name)
+
+
+@pytest.mark.parametrize("name", ["camel", "camel-cyclegan", "camel-stargan", "dfr"])
+def test_three_subgroups(name):
+    table = ml.compare(ml.data.mnist_three_subgroups(profile="smoke"), [name])
+    assert table.filter(like="accuracy ").notna().sum(axis=1).item() == 6
+
+
+@pytest.mark.parametrize("name", ["erm", "group-dro", "irm", "cdat", "camel-cyclegan"])
+def test_the_papers_networks_take_a_step(digits, name):
+    recipe = ml.recipe(name, digits, profile="paper").vary(steps=1, batch_size=8)
+    small = replace(digits, train=digits.train.balanced(4), val=digits.val.balanced(4))
+    if translator := recipe.translator:
+        translator.settings = replace(translator.settings, steps=1, batch_size=4)
+    before, after = recipe.network(small.train), recipe.fit(small).model
+    # 320 + 9,248 + 18,496 + 36,928 in convolutions, 102,464 + 130 in dense layers
+    assert sum(p.numel() for p in after.parameters()) == 167_586
+    assert not any(map(torch.equal, before.parameters(), after.parameters()))
+
+
+@pytest.mark.parametrize("name", OWN_COEFFICIENT)
+def test_quick_recipes_are_the_winners_on_development_data(digits, name):
+    tried = ml.results.load("tuning").query("method == @name")
+    winners = tried[tried["worst"] == tried["worst"].max()]
+    assert set(tried["split"]) == {"dev"}
+    assert repr(ml.recipe(name, digits, profile="quick")) in set(winners["recipe"])
+
+
+def test_misspelt_or_inapplicable_names_list_the_valid_ones(digits):
+    with pytest.raises(ValueError, match=r"Unknown method 'gdro'. Choose from: erm, "):
+        ml.recipe("gdro", digits)
+    with pytest.raises(
+        ValueError, match=r"Unknown argument 'weight'. Choose from: steps"
+    ):
+        ml.recipe("erm", digits).vary(weight=3)
+    with pytest.raises(ValueError, match="Choose from: camel, js, kl"):
+        ml.recipe("camel", digits).vary(form="mse")

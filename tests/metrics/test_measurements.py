@@ -1,0 +1,92 @@
+import math
+
+import pytest
+import torch
+from pytest import approx
+from pytorch_grad_cam import GradCAM
+from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
+from torch import nn
+
+import modellens as ml
+from modellens.metrics import flip_rate, grad_cam, mutual_information
+from modellens.models import Classifier
+
+
+def projection(*weights):
+    """A model of the points whose one feature is a weighted sum of the inputs."""
+    model = Classifier(nn.Linear(2, 1, bias=False), nn.Linear(1, 2, bias=False))
+    model.encoder.weight.data = torch.tensor([weights], dtype=torch.float)
+    model.head.weight.data = torch.tensor([[-1.0], [1.0]])
+    return model
+
+
+@pytest.mark.filterwarnings("ignore:These groups have no examples")
+def test_the_batch_size_changes_nothing_and_modes_are_kept(digits):
+    model, data = ml.models.paper_cnn(digits.train), digits.test[:40]
+    tables = [ml.evaluate(model, data, batch_size=size).table for size in (1, 7, 40)]
+    assert all(table.equals(tables[0]) for table in tables)
+    assert all(module.training for module in model.modules())
+
+
+def test_evaluate_weighs_by_the_training_data(points):
+    report = ml.evaluate(projection(0, 1), points.test, train=points.train)
+    assert report.table["accuracy"].tolist() == [1, 0, 0, 1]
+    assert (report.weighted, report.auroc) == approx((0.96, 0.5))
+    with pytest.raises(ValueError, match="should return 2 logits"):
+        ml.evaluate(nn.Linear(2, 3), points.test)
+
+
+def test_flip_rate(points):
+    core = points.test.x[:][:, 0]
+    assert flip_rate(projection(1, 0), points.test) == 0
+    assert flip_rate(projection(0, 1), points.test) == 1
+    assert (
+        flip_rate(projection(1, 0.5), points.test) == (core.abs() < 0.5).float().mean()
+    )
+
+
+def test_information_at_its_extremes_whatever_the_group_sizes(points):
+    assert mutual_information(projection(1, 0), points.test) == approx(0, abs=0.01)
+    assert mutual_information(projection(0, 1), points.test) == approx(
+        math.log(2), abs=0.02
+    )
+    assert mutual_information(projection(0, 1), points.train) > 0.55
+
+
+def test_information_through_a_noisy_channel_by_hand():
+    # The feature is the subgroup, flipped one time in ten: log 2 - H(0.1) = 0.368.
+    i = torch.arange(8000)
+    y, z = i % 2, i // 2 % 2
+    data = ml.GroupedData((z ^ (i // 4 % 10 == 0)).float()[:, None], y, z)
+    assert mutual_information(ml.models.linear(data), data) == approx(0.368, abs=0.005)
+
+
+def test_information_is_conditional_on_the_class(points):
+    tied = points.test[points.test.y == points.test.z]
+    assert mutual_information(projection(0, 1), tied) == 0
+
+
+@pytest.mark.parametrize("network", [ml.models.small_cnn, ml.models.paper_cnn])
+def test_grad_cam_agrees_with_the_library(digits, network):
+    model = ml.recipe("erm", digits).vary(network=network).fit(digits).model
+    x, y = digits.test.x[:8], digits.test.y[:8]
+    layer = [m for m in model.modules() if isinstance(m, nn.Conv2d)][-1]
+    ours = grad_cam(model, x, target=y)
+    with GradCAM(model, [layer]) as library:
+        theirs = library(x, [ClassifierOutputTarget(int(c)) for c in y])
+    assert ours.max() == 1
+    assert ours.numpy() == approx(theirs, abs=2e-3)
+
+
+def test_grad_cam_on_a_frozen_model_leaves_it_as_it_was(digits):
+    model = ml.models.small_cnn(digits.train).requires_grad_(False)
+    with torch.no_grad():
+        maps, flat = (
+            grad_cam(model, digits.test.x[:8]),
+            grad_cam(model, torch.zeros(1, 1, 28, 28)),
+        )
+    assert maps.isfinite().all()
+    assert maps.max() == 1
+    assert not flat.any()
+    assert all(m.training and not m._forward_hooks for m in model.modules())
+    assert all(p.grad is None and not p.requires_grad for p in model.parameters())

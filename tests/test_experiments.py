@@ -1,0 +1,72 @@
+import pandas as pd
+import pytest
+
+import modellens as ml
+from modellens.translate import Transplant
+
+
+def test_a_row_for_each_method_and_seed_that_matches_a_run_by_hand(digits):
+    table = ml.compare(digits, ["erm", "camel"], seeds=[0, 1]).set_index(
+        ["method", "seed"]
+    )
+    assert table.index.tolist() == [("erm", 0), ("erm", 1), ("camel", 0), ("camel", 1)]
+    run = ml.recipe("camel", digits).fit(digits, seed=1)
+    report, row = ml.evaluate(run.model, digits.test), table.loc["camel", 1]
+    assert (row["worst"], row["auroc"]) == (report.worst, report.auroc)
+    assert row["supervision"] == "train: subgroups; val: subgroups"
+    assert (row["translator"], row["data"]) == ("transplant", "stand-in")
+
+
+def test_runs_share_a_translator_only_within_a_seed(digits, monkeypatch):
+    fits, learn = [], Transplant.learn
+    monkeypatch.setattr(
+        Transplant, "learn", lambda *args: fits.append(args[2]) or learn(*args)
+    )
+    camel = ml.recipe("camel", digits)
+    ml.compare(digits, {"a": camel, "b": camel.vary(weight=1.0)}, seeds=[0, 1])
+    assert fits == [0, 1]
+
+
+def test_test_labels_do_not_touch_training(digits):
+    test = digits.test
+    flipped = ml.GroupedData(test.x, test.labels[::-1], test.subgroups)
+    other = ml.Task(**vars(digits) | {"test": flipped})
+    first, second = (ml.compare(task, ["group-dro"]) for task in (digits, other))
+    assert first[["step", "val_score"]].equals(second[["step", "val_score"]])
+    assert first["auroc"].item() != second["auroc"].item()
+
+
+def test_summaries_by_hand():
+    runs = pd.DataFrame({"method": "a", "translator": "none", "worst": [0.5, 0.6, 0.7]})
+    table = ml.results.summarise(runs, ["worst"])
+    assert table.iloc[0].to_dict() == {"worst": 60, "sd": 10, "seeds": 3}
+
+
+def test_published_figures():
+    table = ml.results.published("camel", 2).set_index(["dataset", "method", "metric"])
+    assert table["value"]["MNIST-Correlation", "CAMEL", "robust_acc"] == 97.77
+    with pytest.raises(ValueError, match="Choose from: camel, tofu"):
+        ml.results.published("dfr")
+
+
+@pytest.mark.parametrize("name", ml.studies.STUDIES)
+def test_stored_runs_are_those_that_the_study_would_repeat(name):
+    study, stored = ml.studies.STUDIES[name], ml.results.load(name)
+    planned = [
+        (trial.method, repr(trial.recipe), seed)
+        for trial in study.trials("quick")
+        for seed in study.seeds
+    ]
+    assert (
+        list(zip(stored["method"], stored["recipe"], stored["seed"], strict=True))
+        == planned
+    )
+    assert stored[["worst", "command", "hardware"]].notna().all(axis=None)
+
+
+def test_a_study_runs():
+    runs = ml.studies.run("correlation", seeds=[0], profile="smoke")
+    assert runs["correlation"].unique().tolist() == [0.5, 0.9, 0.98, 0.996]
+    assert set(runs["command"]) == {
+        "modellens study correlation --seeds 0 --profile smoke"
+    }

@@ -1,0 +1,37 @@
+import io
+
+import matplotlib.pyplot as plt
+import pandas as pd
+import pytest
+
+import modellens as ml
+from modellens import plots
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")
+
+
+def test_a_variant_has_its_methods_colour():
+    assert plots.colour("camel-stargan") == plots.colour("camel")
+    assert plots.colour("camel-cyclegan") != plots.colour("camel")
+    assert plots.colour("ermine") not in plots.COLOURS.values()
+
+
+def test_group_accuracy_draws_the_report_and_keeps_names_as_text():
+    labels = ["$\\bad$"] * 4 + ["b"] * 2
+    report = ml.group_report(labels, ["b", *labels[1:]])
+    figure = plots.group_accuracy({"_mine": report})
+    figure.savefig(io.BytesIO())  # would fail if it read the label as maths
+    assert list(figure.axes[0].lines[0].get_ydata()) == [0.75, 1]
+    assert figure.legends[0].get_texts()[0].get_text().strip() == "_mine"
+
+
+def test_sweep_draws_means_over_seeds():
+    runs = pd.DataFrame(
+        {"method": "erm", "w": [1, 1, 9, 9], "worst": [0.2, 0.4, 0.6, 1]}
+    )
+    (line,) = plots.sweep(runs, "w").axes[0].lines
+    assert list(line.get_ydata()) == pytest.approx([0.3, 0.8])

@@ -1,0 +1,147 @@
+import numpy as np
+import pandas as pd
+import pytest
+from fairlearn.metrics import MetricFrame
+from pytest import approx
+from sklearn.metrics import accuracy_score
+
+from modellens import group_report, paired_difference
+from modellens.report import ReportWarning
+
+
+def outcomes(*groups):
+    """Expand (label, subgroup, right, wrong) into columns."""
+    rows = [
+        (y, y if i < right else 1 - y, z)
+        for y, z, right, wrong in groups
+        for i in range(right + wrong)
+    ]
+    y, predicted, z = map(np.array, zip(*rows, strict=True))
+    return {"y_true": y, "y_pred": predicted, "subgroup": z}
+
+
+WATERBIRDS = outcomes((0, 0, 20, 0), (0, 1, 8, 2), (1, 0, 5, 5), (1, 1, 9, 1))
+
+
+def test_agrees_with_fairlearn():
+    rng = np.random.default_rng(0)
+    y, z = rng.choice(list("abc"), 3000), rng.choice(list("wxyz"), 3000)
+    predicted = np.where(rng.random(3000) < 0.7, y, rng.choice(list("abc"), 3000))
+    theirs = MetricFrame(
+        metrics=accuracy_score,
+        y_true=y,
+        y_pred=predicted,
+        sensitive_features=pd.DataFrame({"label": y, "subgroup": z}),
+    )
+    by_class = MetricFrame(
+        metrics=accuracy_score,
+        y_true=y,
+        y_pred=predicted,
+        sensitive_features=z,
+        control_features=y,
+    )
+    ours = group_report(y, predicted, subgroup=z)
+    accuracy = ours.table.set_index(["label", "subgroup"])["accuracy"]
+    assert accuracy.to_dict() == approx(theirs.by_group.to_dict())
+    assert (ours.worst, ours.average) == approx((theirs.group_min(), theirs.overall))
+    assert ours.gaps.to_dict() == approx(by_class.difference().to_dict())
+    assert ours.worst_class == approx(by_class.overall.min())
+
+
+@pytest.mark.parametrize(
+    "counts",
+    [[3498, 184, 56, 1057], {(1, 1): 1057, (0, 0): 3498, (0, 1): 184, (1, 0): 56}],
+)
+def test_the_three_averages(counts):
+    report = group_report(**WATERBIRDS, train_counts=counts)
+    assert report.weighted == approx(0.96444, abs=1e-5)
+    assert (report.balanced, report.average, report.worst) == approx((0.8, 0.84, 0.5))
+    assert group_report(**WATERBIRDS).weighted is None
+
+
+def test_wilson_interval_by_hand():
+    table = group_report(**WATERBIRDS).table
+    assert list(table) == [
+        "label",
+        "subgroup",
+        "n",
+        "correct",
+        "accuracy",
+        "low",
+        "high",
+    ]
+    assert table.loc[1, ["low", "high"]].tolist() == approx([0.4902, 0.9433], abs=1e-4)
+    assert table.loc[0, ["low", "high"]].tolist() == approx([0.8389, 1.0], abs=1e-4)
+
+
+def test_the_worst_group_need_not_be_the_smallest():
+    report = group_report(**outcomes((0, "all", 600, 400), (1, "all", 9, 1)))
+    assert (report.worst, report.worst_group) == (0.6, (0, "all"))
+
+
+def test_an_empty_group_is_missing_and_not_zero():
+    columns = outcomes((0, 0, 9, 1), (0, 1, 7, 3), (1, 0, 8, 2))
+    with pytest.warns(ReportWarning, match=r"\(1, 1\)"):
+        report = group_report(**columns, train_counts=[10, 10, 10, 0])
+    assert report.table.loc[3, "n"] == 0
+    assert report.table.loc[3, ["accuracy", "low", "high"]].isna().all()
+    assert (report.worst, report.balanced, report.weighted) == approx((0.7, 0.8, 0.8))
+    assert report.gaps.tolist() == approx([0.2, np.nan], nan_ok=True)
+    assert "nan" not in repr(report).lower()
+    with pytest.warns(ReportWarning):
+        assert group_report(**columns, train_counts=[1, 1, 1, 1]).weighted is None
+
+
+def test_a_single_row():
+    assert group_report(["a"], ["a"], subgroup=["x"]).worst == 1.0
+
+
+def test_auroc_by_hand():
+    y, scores = [0, 0, 1, 1], np.array([0.1, 0.4, 0.35, 0.8])
+    assert group_report(y, y, scores=scores).auroc == 0.75
+    assert group_report(y, y, scores=np.c_[1 - scores, scores]).auroc == 0.75
+    three = [[0.8, 0.1, 0.1], [0.1, 0.3, 0.6], [0.1, 0.4, 0.5]]
+    assert group_report([0, 1, 2], [0, 2, 2], scores=three).auroc == approx(2 / 3)
+
+
+def test_a_constant_predictor_is_flagged():
+    with pytest.warns(ReportWarning, match="predicts 0 for every example"):
+        assert group_report([0, 1], [0, 0]).worst == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"y_true": [0, 1], "y_pred": [0]}, "y_true has 2, y_pred has 1"),
+        ({"y_true": [0, None], "y_pred": [0, 1]}, "label is missing in row 1"),
+        ({"y_true": ["a", "b"], "y_pred": [0, 1]}, "No prediction is a class"),
+        ({"y_true": [], "y_pred": []}, "no examples"),
+        ({"y_true": [0, 1], "y_pred": [0, 1], "subgroup": np.eye(2)}, "overlap"),
+        ({"y_true": [0, 1], "y_pred": [0, 1], "train_counts": [1]}, "all 2 groups"),
+    ],
+)
+def test_bad_input_is_named(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        group_report(**arguments)
+
+
+def test_names_stay_text():
+    labels = ["<script>", "NA"]
+    report = group_report(labels, labels, subgroup=["007", "007"])
+    assert report.table["label"].tolist() == labels
+    assert report.worst_group == ("<script>", "007")
+    assert "<script>" not in report._repr_html_()
+
+
+def test_a_paired_interval_counts_only_disagreements():
+    y = np.repeat([0, 1], 1000)
+    first = np.where(np.arange(2000) % 1000 < 400, 1 - y, y)
+    second = first.copy()
+    second[:50] = 0  # mends 50 mistakes in class 0, and changes nothing else
+    table = paired_difference(y, first, second)
+    margin = 1.96 * (0.05 * 0.95 / 1000) ** 0.5
+    assert table["difference"].tolist() == approx([0.05, 0, 0])
+    assert table.loc[0, ["low", "high"]].tolist() == approx(
+        [0.05 - margin, 0.05 + margin], abs=0.002
+    )
+    assert table.loc[1, ["low", "high"]].tolist() == [0, 0]

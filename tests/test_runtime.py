@@ -1,0 +1,38 @@
+import sys
+
+import pytest
+import torch
+
+import modellens as ml
+from modellens._runtime import pick_device, progress
+
+
+def test_an_absent_device_lists_those_present():
+    assert pick_device("cpu").type == "cpu"
+    with pytest.raises(ValueError, match=r"Choose from: auto, .*cpu"):
+        pick_device("tpu")
+
+
+@pytest.mark.parametrize(
+    ("terminal", "setting", "shown"),
+    [(True, "", True), (True, "0", False), (False, "", False)],
+)
+def test_bars_show_only_to_someone_watching(
+    monkeypatch, capsys, terminal, setting, shown
+):
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    monkeypatch.setenv("MODELLENS_PROGRESS", setting)
+    assert list(progress(range(3), "Counting")) == [0, 1, 2]
+    assert ("Counting" in capsys.readouterr().err) == shown
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.parametrize(
+    "name", ["group-dro", "dfr", "cdat", "camel", "camel-cyclegan"]
+)
+def test_cuda_runs_come_back_to_the_models_device(digits, name):
+    before = torch.cuda.get_rng_state()
+    run = ml.recipe(name, digits).fit(digits, device="cuda")
+    assert run.model(digits.test.x[:2]).isfinite().all()
+    assert torch.equal(torch.cuda.get_rng_state(), before)
