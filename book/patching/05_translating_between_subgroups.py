@@ -14,9 +14,7 @@
 # downloads nothing.
 
 # %% tags=["parameters"]
-profile = (
-    "quick"  # "smoke" takes seconds and shows nothing; "paper" needs a GPU
-)
+profile = "quick"  # or "smoke", for a test; or "paper", for a GPU
 seed = 0
 device = "auto"
 cycle = 5.0  # the weight of the CycleGAN's round trips; the paper uses 10

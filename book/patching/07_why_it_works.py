@@ -13,9 +13,7 @@
 # nothing.
 
 # %% tags=["parameters"]
-profile = (
-    "quick"  # "smoke" takes seconds and shows nothing; "paper" needs a GPU
-)
+profile = "quick"  # or "smoke", for a test; or "paper", for a GPU
 seed = 0
 device = "auto"
 poor_steps = 10  # how long the poor translator trains

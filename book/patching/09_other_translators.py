@@ -11,9 +11,7 @@
 # The chapter takes about five minutes on two CPU cores, and downloads nothing.
 
 # %% tags=["parameters"]
-profile = (
-    "quick"  # "smoke" takes seconds and shows nothing; "paper" needs a GPU
-)
+profile = "quick"  # or "smoke", for a test; or "paper", for a GPU
 seed = 0
 device = "auto"
 dataset = "mnist-correlation"  # for the first half; or "mnist-three-subgroups"

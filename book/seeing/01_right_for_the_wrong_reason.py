@@ -11,9 +11,7 @@
 # minute on two CPU cores, and downloads nothing.
 
 # %% tags=["parameters"]
-profile = (
-    "quick"  # "smoke" takes seconds and shows nothing; "paper" needs a GPU
-)
+profile = "quick"  # or "smoke", for a test; or "paper", for a GPU
 seed = 0
 device = "auto"
 correlation = 0.98  # between being odd and carrying a zigzag
@@ -222,9 +220,9 @@ claim("Without the correlation, no group is weak", fair_report.worst, 0.965, 1)
 # The dip is gone, although this model trained for fewer steps. The network can read
 # through a zigzag. Our first training set gave it almost no reason to.
 #
-# The paper that introduced this data set saw the same failure. It used a larger
-# network and another optimiser, and it chose checkpoints by their worst group. So
-# expect the pattern to match, and not the digits.
+# The paper that introduced this data set also found ERM failing. Its figures are below.
+# It used a larger network and another optimiser, and it chose checkpoints by their worst
+# group. Its model is weak on the common groups too, where ours is nearly perfect.
 
 # %%
 paper = ml.results.published("camel", table=2)

@@ -12,9 +12,7 @@
 # three minutes on two CPU cores, and downloads nothing.
 
 # %% tags=["parameters"]
-profile = (
-    "quick"  # "smoke" takes seconds and shows nothing; "paper" needs a GPU
-)
+profile = "quick"  # or "smoke", for a test; or "paper", for a GPU
 seed = 0
 device = "auto"
 correlation = 0.98  # between being odd and carrying a zigzag

@@ -13,9 +13,7 @@
 # CPU cores, and downloads nothing.
 
 # %% tags=["parameters"]
-profile = (
-    "quick"  # "smoke" takes seconds and shows nothing; "paper" needs a GPU
-)
+profile = "quick"  # or "smoke", for a test; or "paper", for a GPU
 seed = 0  # the first of the seeds
 device = "auto"
 n_seeds = 3

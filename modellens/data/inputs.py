@@ -38,7 +38,7 @@ class Inputs:
         if isinstance(values, Inputs):
             return values
         if not isinstance(values, Tensor):
-            values = torch.from_numpy(np.require(values, requirements="CW"))
+            values = torch.from_numpy(np.require(values, requirements=["C", "W"]))
         values = values.detach().cpu()
         if values.is_floating_point() and len(values):
             broken = ~values.isfinite().reshape(len(values), -1).all(1)

@@ -30,7 +30,7 @@ class Translating(Method):
     translator: Translator
 
     @property
-    def needs(self) -> Annotations:  # type: ignore[override]
+    def needs(self) -> Annotations:
         """Subgroups, or with the true counterparts as copies, those too."""
         given = isinstance(self.translator, Counterparts)
         return "counterparts" if given else "subgroups"

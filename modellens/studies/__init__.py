@@ -37,7 +37,7 @@ def run(
             experiment = Experiment(trial.task, study.split, device)
         rows += [
             experiment.run(trial.method, trial.recipe, seed, study.measure)
-            | trial.notes
+            | dict(trial.notes)
             for seed in seeds
         ]
     listed = ",".join(map(str, seeds))

@@ -1,12 +1,13 @@
 """What a study is made of."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 from modellens._names import Profile
 from modellens.data import Task
 from modellens.experiments import Measure, Split
 from modellens.methods import Recipe
+from modellens.methods.cookbooks import digits
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,7 @@ class Trial:
     method: str
     recipe: Recipe
     #: Further columns, which say what sets this trial apart from the others.
-    notes: dict[str, object] = field(default_factory=dict)
+    notes: Mapping[str, object] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,9 @@ class Study:
 def short(recipe: Recipe) -> Recipe:
     """Cut a ``quick`` recipe to 500 steps, so that a sweep takes minutes.
 
-    Recipes of the other profiles, which are shorter or meant for a GPU, stay whole.
+    That gives the method's best recipe of that length in the "tuning" study. Recipes
+    of the other profiles stay whole.
     """
-    is_quick = 500 <= recipe.settings.steps <= 3000
-    return recipe.vary(steps=500, checks=2) if is_quick else recipe
+    if recipe.settings.steps not in digits.CHECKS:
+        return recipe
+    return replace(recipe, settings=digits.resize(recipe.settings, 500))

@@ -1,6 +1,7 @@
 """Studies of model patching, on the digit tasks."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -29,31 +30,22 @@ OWN_COEFFICIENT: dict[str, list[dict[str, Any]]] = {
     "camel": [{"weight": 5.0}, {"weight": 15.0}],
     "camel-cyclegan": [{"weight": 5.0}, {"weight": 15.0}],
 }
-REGULARISATION = {
-    "light": digits.LIGHT,
-    "medium": digits.MEDIUM,
-    "strong": digits.STRONG,
-}
 
 
 def tuning(profile: Profile) -> Iterator[Trial]:
-    """Search each method's grid at 1,500 steps, then try its winner at other lengths.
-
-    Those runs have two checks, not five: with validation groups of 100, every further
-    checkpoint is another chance to pick a lucky one.
-    """
+    """Search each method's grid in short runs, then give its winner longer ones."""
     task = data.mnist_correlation(profile=profile)
     book = recipes(task)
     for name, coefficients in OWN_COEFFICIENT.items():
         grid = [
-            book[name].vary(
-                steps=1500, checks=5, lr=s.lr, weight_decay=s.weight_decay, **own
-            )
-            for s, own in product(REGULARISATION.values(), coefficients)
+            replace(book[name], settings=settings).vary(**own)
+            for settings, own in product(digits.REGULARISATION, coefficients)
         ]
-        for recipe in grid + [
-            book[name].vary(steps=steps, checks=2) for steps in (500, 3000)
-        ]:
+        longer = [
+            replace(book[name], settings=digits.resize(book[name].settings, steps))
+            for steps in (1500, 2500)
+        ]
+        for recipe in grid + longer:
             settings = recipe.settings
             notes = {
                 k: getattr(settings, k)
@@ -141,7 +133,7 @@ def three_subgroups(profile: Profile) -> Iterator[Trial]:
     task = data.mnist_three_subgroups(profile=profile)
     book = recipes(task)
     for name in (*BASELINES, "camel", "camel-cyclegan", "camel-stargan"):
-        yield Trial(task, name, book[name])
+        yield Trial(task, name, short(book[name]))
 
 
 STUDIES = {

@@ -1,4 +1,4 @@
-"""nbval checks nothing in an unexecuted notebook, and accepts a saved failure. These do."""
+"""Checks that nbval lacks: it passes an unexecuted notebook, and a saved failure."""
 
 import re
 import shutil

@@ -32,9 +32,20 @@ from modellens.translate import (
 from modellens.translate.adversarial import AdversarialTranslator
 
 # Three strengths of regularisation. Each step shrinks the weights by lr * weight_decay.
-LIGHT = Settings(lr=0.006, weight_decay=0.05)
-MEDIUM = Settings(lr=0.015, weight_decay=0.3)
-STRONG = Settings(lr=0.02, weight_decay=1.0)
+LIGHT = Settings(steps=500, checks=1, lr=0.006, weight_decay=0.15)
+MEDIUM = Settings(steps=500, checks=1, lr=0.015, weight_decay=0.45)
+STRONG = Settings(steps=500, checks=1, lr=0.02, weight_decay=1.2)
+REGULARISATION = (LIGHT, MEDIUM, STRONG)
+
+#: The lengths that were tried, with their checkpoints. Five of them allow an early stop.
+#: One avoids its risk: validation groups of 100 may prefer a lucky model to a good one.
+CHECKS = {500: 1, 1500: 5, 2500: 1}
+
+
+def resize(settings: Settings, steps: int) -> Settings:
+    """Change a run's length, and its weight decay so that weights shrink as much."""
+    decay = round(settings.weight_decay * settings.steps / steps, 6)
+    return replace(settings, steps=steps, checks=CHECKS[steps], weight_decay=decay)
 
 
 def cookbook(profile: Profile) -> dict[str, Recipe]:
