@@ -9,7 +9,6 @@ import re
 
 import modellens as ml
 import pandas as pd
-
 from book._tools.execute import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "book/reference/results.md"]

@@ -359,7 +359,8 @@ claim("The worst group follows", worst["good"] - worst["poor"], 0.03, 0.3)
 # - The subgroup information in a prediction is the JS divergence across a true coupled
 #   set.
 # - CAMEL minimises the same divergence across a generated set.
-# - The triangle inequality bounds the first by the second, plus the translator's errors.
+# - The triangle inequality bounds the first by the second, plus the translator's
+#   errors.
 #
 # ## Check yourself
 #

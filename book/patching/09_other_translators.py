@@ -392,7 +392,8 @@ claim(
 #
 # **1. Write the R1 penalty.** It is half the squared length of the critic's gradient
 # with respect to its input, as a mean over real images. For the critic
-# $3 x_1 + 4 x_2$ it is 12.5. It must itself have a gradient, so pass `create_graph=True`.
+# $3 x_1 + 4 x_2$ it is 12.5. It must itself have a gradient, so pass
+# `create_graph=True`.
 
 
 # %% tags=["exercise"]
@@ -419,7 +420,8 @@ print("Correct.")
 # %% [markdown]
 # **2. Does the code matter?** Translate the same data with seeds 0 and 1, and return
 # the mean absolute difference. For a translator without a code, such as the true
-# counterparts, it is 0. Which changes more with the code: adding a mark, or removing it?
+# counterparts, it is 0. Which changes more with the code: adding a mark, or removing
+# it?
 
 
 # %% tags=["exercise"]

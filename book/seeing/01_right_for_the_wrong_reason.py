@@ -170,7 +170,7 @@ ml.plots.show(
 #
 # | Average | A group's weight | The question that it answers |
 # |---|---|---|
-# | by training share | its share of the training data | What if the future is like the past? |
+# | by training share | its share in training | What if the future is like the past? |
 # | over examples | its share of this split | What did this split score? |
 # | over groups | equal | What if all groups matter alike? |
 
@@ -221,8 +221,8 @@ claim("Without the correlation, no group is weak", fair_report.worst, 0.965, 1)
 # through a zigzag. Our first training set gave it almost no reason to.
 #
 # The paper that introduced this data set also found ERM failing. Its figures are below.
-# It used a larger network and another optimiser, and it chose checkpoints by their worst
-# group. Its model is weak on the common groups too, where ours is nearly perfect.
+# It used a larger network and another optimiser, and it chose checkpoints by their
+# worst group. Its model is weak on the common groups too, where ours is nearly perfect.
 
 # %%
 paper = ml.results.published("camel", table=2)

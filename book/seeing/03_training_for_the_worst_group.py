@@ -278,7 +278,8 @@ table("erm", "irm", "cdat")
 # right, and no scaling would help. **IRM has no objection to it.**
 #
 # Now take CDAT's adversary. Within the even class, 99% of images are clean. It can say
-# "clean" without looking and have almost no loss, so **it has almost nothing to teach**.
+# "clean" without looking and have almost no loss, so **it has almost nothing to
+# teach**.
 
 # %%
 share = train.counts / train.counts.sum(0)  # P(class | subgroup)

@@ -37,8 +37,8 @@ MEDIUM = Settings(steps=500, checks=1, lr=0.015, weight_decay=0.45)
 STRONG = Settings(steps=500, checks=1, lr=0.02, weight_decay=1.2)
 REGULARISATION = (LIGHT, MEDIUM, STRONG)
 
-#: The lengths that were tried, with their checkpoints. Five of them allow an early stop.
-#: One avoids its risk: validation groups of 100 may prefer a lucky model to a good one.
+#: The lengths that were tried, with their checkpoints. Five allow an early stop. One
+#: avoids its risk: validation groups of 100 may prefer a lucky model to a good one.
 CHECKS = {500: 1, 1500: 5, 2500: 1}
 
 
@@ -72,16 +72,18 @@ def cookbook(profile: Profile) -> dict[str, Recipe]:
 
 def _quick(translators: dict[str, Translator]) -> dict[str, Recipe]:
     return {
-        "erm": Recipe(ERM(), LIGHT),
+        "erm": Recipe(ERM(), MEDIUM),
         "balanced": Recipe(Balanced(), STRONG),
-        "subg": Recipe(SUBG(), LIGHT),
-        "group-dro": Recipe(GroupDRO(adjustment=3.0), MEDIUM),
+        "subg": Recipe(SUBG(), STRONG),
+        "group-dro": Recipe(GroupDRO(), STRONG),
         "sgdro": Recipe(SGDRO(adjustment=3.0), STRONG),
         "dfr": Recipe(DFR(), MEDIUM),
-        "irm": Recipe(IRM(), LIGHT),
-        "cdat": Recipe(CDAT(strength=1.0), LIGHT),
-        "camel": Recipe(CAMEL(translators["transplant"]), LIGHT),
-        "camel-cyclegan": Recipe(CAMEL(translators["cyclegan"], weight=15.0), MEDIUM),
+        "irm": Recipe(IRM(), resize(LIGHT, 1500)),
+        "cdat": Recipe(CDAT(strength=1.0), resize(LIGHT, 2500)),
+        "camel": Recipe(CAMEL(translators["transplant"]), resize(MEDIUM, 2500)),
+        "camel-cyclegan": Recipe(
+            CAMEL(translators["cyclegan"], weight=15.0), resize(MEDIUM, 1500)
+        ),
     }
 
 
