@@ -72,12 +72,12 @@ def cookbook(profile: Profile) -> dict[str, Recipe]:
 
 def _quick(translators: dict[str, Translator]) -> dict[str, Recipe]:
     return {
-        "erm": Recipe(ERM(), MEDIUM),
+        "erm": Recipe(ERM(), resize(MEDIUM, 2500)),
         "balanced": Recipe(Balanced(), STRONG),
-        "subg": Recipe(SUBG(), STRONG),
-        "group-dro": Recipe(GroupDRO(), STRONG),
-        "sgdro": Recipe(SGDRO(adjustment=3.0), STRONG),
-        "dfr": Recipe(DFR(), MEDIUM),
+        "subg": Recipe(SUBG(), MEDIUM),
+        "group-dro": Recipe(GroupDRO(adjustment=3.0), STRONG),
+        "sgdro": Recipe(SGDRO(adjustment=3.0), resize(STRONG, 2500)),
+        "dfr": Recipe(DFR(), resize(MEDIUM, 1500)),
         "irm": Recipe(IRM(), resize(LIGHT, 1500)),
         "cdat": Recipe(CDAT(strength=1.0), resize(LIGHT, 2500)),
         "camel": Recipe(CAMEL(translators["transplant"]), resize(MEDIUM, 2500)),
