@@ -75,14 +75,14 @@ def _quick(translators: dict[str, Translator]) -> dict[str, Recipe]:
         "erm": Recipe(ERM(), resize(MEDIUM, 2500)),
         "balanced": Recipe(Balanced(), STRONG),
         "subg": Recipe(SUBG(), MEDIUM),
-        "group-dro": Recipe(GroupDRO(adjustment=3.0), STRONG),
+        "group-dro": Recipe(GroupDRO(adjustment=3.0), resize(STRONG, 2500)),
         "sgdro": Recipe(SGDRO(adjustment=3.0), resize(STRONG, 2500)),
         "dfr": Recipe(DFR(), resize(MEDIUM, 1500)),
         "irm": Recipe(IRM(), resize(LIGHT, 1500)),
         "cdat": Recipe(CDAT(strength=1.0), resize(LIGHT, 2500)),
         "camel": Recipe(CAMEL(translators["transplant"]), resize(MEDIUM, 2500)),
         "camel-cyclegan": Recipe(
-            CAMEL(translators["cyclegan"], weight=15.0), resize(MEDIUM, 1500)
+            CAMEL(translators["cyclegan"], weight=15.0), resize(MEDIUM, 2500)
         ),
     }
 
