@@ -84,10 +84,16 @@ def seeded(seed: int, device: torch.device = CPU) -> Iterator[None]:
         yield
 
 
+def watched() -> bool:
+    """Whether to show bars: in a terminal or notebook, unless MODELLENS_PROGRESS=0."""
+    if os.environ.get("MODELLENS_PROGRESS") == "0":
+        return False
+    return "ipykernel" in sys.modules or sys.stderr.isatty()
+
+
 def progress(items: Iterable[T], description: str) -> Iterable[T]:
-    """Show a bar in a terminal or notebook, unless ``MODELLENS_PROGRESS=0``."""
-    watched = "ipykernel" in sys.modules or sys.stderr.isatty()
-    if not watched or os.environ.get("MODELLENS_PROGRESS") == "0":
+    """Show a bar, if anybody is watching."""
+    if not watched():
         return items
     with warnings.catch_warnings(action="ignore"):  # without ipywidgets, text will do
         from tqdm.auto import tqdm

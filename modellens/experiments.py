@@ -13,7 +13,7 @@ from modellens._names import Profile, check_name
 from modellens._runtime import Device
 from modellens.data import GroupedData, Task
 from modellens.methods import Recipe, recipe
-from modellens.metrics import evaluate
+from modellens.metrics import cluster_quality, evaluate
 from modellens.translate import Translator
 
 Split = Literal["test", "dev"]
@@ -90,13 +90,14 @@ class Experiment:
         data = getattr(task, self.split)
         report = evaluate(run.model, data, train=task.train, device=self.device)
         groups = report.table.set_index(["label", "subgroup"])["accuracy"]
+        comparable = run.inferred is not None and task.train.has_subgroups
         return {
             "dataset": task.name,
             "data": task.card.kind if task.card else "own",
             "profile": task.profile,
             "split": self.split,
             "method": name,
-            "translator": "none" if translator is None else translator.name,
+            "translator": recipe.translator_name,
             "supervision": str(run.supervision),
             "selection": run.selection,
             "seed": seed,
@@ -109,6 +110,7 @@ class Experiment:
             **{
                 f"accuracy {y}/{z}": value for (y, z), value in groups.to_dict().items()
             },
+            **(cluster_quality(run.inferred, task.train) if comparable else {}),
             **(measure(run.model, data, self.device) if measure else {}),
             "val_score": run.val_score,
             "step": run.step,

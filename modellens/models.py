@@ -1,14 +1,24 @@
 """Classifiers: an encoder that computes features, and a linear head."""
 
+import copy
 from typing import cast
 
 import torch
 from torch import Tensor, nn
 
-from modellens._runtime import M, evaluating, seeded
+from modellens._runtime import CPU, M, device_of, evaluating, seeded
 from modellens.data import GroupedData
 
-__all__ = ["Classifier", "linear", "paper_cnn", "small_cnn"]
+__all__ = [
+    "Classifier",
+    "camel_cnn",
+    "linear",
+    "small_cnn",
+    "text_cnn",
+    "tiny_cnn",
+    "tofu_cnn",
+    "tofu_text_cnn",
+]
 
 
 class Classifier(nn.Module):
@@ -41,6 +51,14 @@ def with_features(model: nn.Module, user: str) -> Classifier:
     return cast(Classifier, model)
 
 
+def with_new_head(model: nn.Module, classes: int, seed: int, user: str) -> Classifier:
+    """Return a copy of a model's encoder, under an untrained head for another task."""
+    model = with_features(model, user)
+    with seeded(seed):
+        head = nn.Linear(model.head.in_features, classes)
+    return Classifier(copy.deepcopy(model.encoder), head.to(device_of(model)))
+
+
 def small_cnn(data: GroupedData, *, seed: int = 0) -> Classifier:
     """Build the book's network: three convolutions and 64 features.
 
@@ -64,7 +82,7 @@ def small_cnn(data: GroupedData, *, seed: int = 0) -> Classifier:
         return _finish(convolutions, data, dropout=0.0)
 
 
-def paper_cnn(data: GroupedData, *, seed: int = 0) -> Classifier:
+def camel_cnn(data: GroupedData, *, seed: int = 0) -> Classifier:
     """Build the network that Goel et al. train on MNIST-Correlation."""
 
     def block(inputs: int, outputs: int) -> nn.Sequential:
@@ -80,6 +98,69 @@ def paper_cnn(data: GroupedData, *, seed: int = 0) -> Classifier:
     with seeded(seed):
         convolutions = nn.Sequential(block(_channels(data), 32), block(32, 64))
         return _finish(convolutions, data, dropout=0.5)
+
+
+def tiny_cnn(data: GroupedData, *, seed: int = 0) -> Classifier:
+    """Build a network of two strided convolutions, a few times faster than the small.
+
+    It suits methods with many stages.
+    """
+    with seeded(seed):
+        convolutions = nn.Sequential(
+            nn.Conv2d(_channels(data), 16, 4, stride=2),
+            nn.ReLU(),
+            nn.Conv2d(16, 32, 3, stride=2),
+            nn.ReLU(),
+        )
+        return _finish(convolutions, data, dropout=0.0)
+
+
+def tofu_cnn(data: GroupedData, *, seed: int = 0) -> Classifier:
+    """Build the network that Bao et al. train on coloured MNIST."""
+    with seeded(seed):
+        convolutions = nn.Sequential(
+            nn.Conv2d(_channels(data), 32, 3),
+            nn.ReLU(),
+            nn.Conv2d(32, 64, 3),
+            nn.MaxPool2d(2),
+            nn.ReLU(),
+            nn.Dropout2d(0.25),
+        )
+        return _finish(convolutions, data, dropout=0.3, width=300)
+
+
+class Phrases(nn.Module):
+    """Detects phrases of 3, 4 and 5 tokens, and keeps each filter's best match."""
+
+    def __init__(self, width: int, filters: int) -> None:
+        super().__init__()
+        self.filters = nn.ModuleList(nn.Conv1d(width, filters, n) for n in (3, 4, 5))
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Take token vectors, ``(n, length, width)``, to ``(n, 3 * filters)``."""
+        x = x.transpose(1, 2).contiguous()
+        return torch.cat([each(x).max(2).values for each in self.filters], 1).relu()
+
+
+def text_cnn(
+    data: GroupedData, *, seed: int = 0, filters: int = 32, dropout: float = 0.0
+) -> Classifier:
+    """Build a convolutional network for texts that are rows of token vectors."""
+    shape = data.x.shape
+    if len(shape) != 3 or shape[1] < 5:
+        raise ValueError(
+            "This network takes token vectors of shape (n, length, width), at least 5 "
+            f"long, but the inputs have shape {shape}."
+        )
+    with seeded(seed):
+        phrases = Phrases(shape[2], filters)
+        encoder = nn.Sequential(nn.Dropout(dropout), phrases, nn.Dropout(dropout))
+        return Classifier(encoder, nn.Linear(3 * filters, data.n_classes))
+
+
+def tofu_text_cnn(data: GroupedData, *, seed: int = 0) -> Classifier:
+    """Build `text_cnn` at the size that Bao et al. use."""
+    return text_cnn(data, seed=seed, filters=300, dropout=0.3)
 
 
 def linear(data: GroupedData, *, seed: int = 0) -> Classifier:
@@ -98,14 +179,15 @@ def _channels(data: GroupedData) -> int:
     return shape[1]
 
 
-def _finish(convolutions: nn.Module, data: GroupedData, dropout: float) -> Classifier:
-    """Add a dense layer of 64 features, and a head."""
-    with evaluating(convolutions, torch.device("cpu")):
+def _finish(
+    convolutions: nn.Module, data: GroupedData, dropout: float, width: int = 64
+) -> Classifier:
+    """Add a dense layer of features, and a head."""
+    with evaluating(convolutions, CPU):
         size = convolutions(data.x[:1]).numel()
-    encoder = nn.Sequential(
-        convolutions, nn.Flatten(), nn.Linear(size, 64), nn.ReLU(), nn.Dropout(dropout)
-    )
-    return channels_last(Classifier(encoder, nn.Linear(64, data.n_classes)))
+    dense = nn.Linear(size, width), nn.ReLU(), nn.Dropout(dropout)
+    encoder = nn.Sequential(convolutions, nn.Flatten(), *dense)
+    return channels_last(Classifier(encoder, nn.Linear(width, data.n_classes)))
 
 
 def channels_last(module: M) -> M:

@@ -28,7 +28,7 @@ class GroupReport:
     """
 
     #: A row a group: ``label, subgroup, n, correct, accuracy, low, high``. The last
-    #: two bound the 95% Wilson interval.
+    #: two bound a 95% interval: Wilson's, or a bootstrap if examples come in units.
     table: pd.DataFrame
     #: The mean over groups, each weighted by its share of the training data. ``None``
     #: without training counts, or if a group seen in training is empty here.
@@ -112,6 +112,7 @@ def group_report(
     y_pred: Column,
     *,
     subgroup: Column | None = None,
+    unit: Column | None = None,
     scores: Any | None = None,
     train_counts: Mapping[Group, int] | Column | None = None,
     class_names: Sequence[Hashable] | None = None,
@@ -123,6 +124,8 @@ def group_report(
         y_true: Each example's class.
         y_pred: Each example's predicted class.
         subgroup: Each example's subgroup. Without it, the groups are the classes.
+        unit: What each example comes from, if examples are not independent: the
+            review that it is an edit of, say. Intervals then resample whole units.
         scores: For AUROC: a column of scores for each class, in order. With two
             classes, the second column alone will do.
         train_counts: For `GroupReport.weighted`: each group's training size, by
@@ -139,7 +142,9 @@ def group_report(
         >>> report.worst, report.worst_group, report.average, report.balanced
         (0.5, ('cat', 'out'), 0.8, 0.875)
     """
-    check_lengths(y_true=y_true, y_pred=y_pred, subgroup=subgroup, scores=scores)
+    check_lengths(
+        y_true=y_true, y_pred=y_pred, subgroup=subgroup, unit=unit, scores=scores
+    )
     group, names = _groups(y_true, subgroup, class_names, subgroup_names)
     right = _is_right(y_true, y_pred)
 
@@ -148,6 +153,14 @@ def group_report(
     table["correct"] = np.bincount(group[right], minlength=len(names))
     table["accuracy"] = table["correct"] / table["n"]
     table[["low", "high"]] = list(map(_wilson, table["correct"], table["n"]))
+    if unit is not None:
+        counts = _resample(2 * group + right, 2 * len(names), unit, 2000, seed=0)
+        wrong, correct = counts[:, ::2], counts[:, 1::2]
+        with np.errstate(invalid="ignore"):  # a draw may miss a group
+            low, high = _middle(correct / (correct + wrong))
+        # A bootstrap has no width at 0% or 100%, so never go below Wilson's.
+        table["low"] = np.fmin(table["low"], low)
+        table["high"] = np.fmax(table["high"], high)
     if empty := names[table["n"] == 0].tolist():
         _warn(f"These groups have no examples, and no summary counts them: {empty}.")
 
@@ -165,6 +178,7 @@ def paired_difference(
     second: Column,
     *,
     subgroup: Column | None = None,
+    unit: Column | None = None,
     draws: int = 10_000,
     seed: int = 0,
 ) -> pd.DataFrame:
@@ -172,27 +186,50 @@ def paired_difference(
 
     Returns a row for each group that has examples, then one for the worst group of
     each model, with the ``difference`` in accuracy and its 95% interval, ``low`` to
-    ``high``. The interval is a paired bootstrap within groups. It covers the luck of
-    the examples, and not that of the training seeds.
+    ``high``. The interval is a paired bootstrap within groups, or with ``unit`` (as in
+    `group_report`) over whole units. It covers the luck of the examples, and not that
+    of the training seeds.
     """
-    check_lengths(y_true=y_true, first=first, second=second, subgroup=subgroup)
+    check_lengths(
+        y_true=y_true, first=first, second=second, subgroup=subgroup, unit=unit
+    )
     group, names = _groups(y_true, subgroup, None, None)
     # Four outcomes an example: neither model is right, the first, the second, both.
     outcome = _is_right(y_true, first) + 2 * _is_right(y_true, second)
-    counts = np.bincount(4 * group + outcome, minlength=4 * len(names)).reshape(-1, 4)
-    names, counts = names[counts.any(1)], counts[counts.any(1)]
-    n = counts.sum(1)
+    present, group = np.unique(group, return_inverse=True)
+    names, cell = names[present], 4 * group + outcome
+    counts = np.bincount(cell, minlength=4 * len(names)).reshape(-1, 4)
 
+    @np.errstate(invalid="ignore")  # a draw of units may miss a group
     def differences(counts: NDArray[Any]) -> NDArray[Any]:
+        n = counts.sum(-1)
         a, b = counts[..., 1::2].sum(-1) / n, counts[..., 2:].sum(-1) / n
         worst = b.min(-1, keepdims=True) - a.min(-1, keepdims=True)
         return np.concatenate([b - a, worst], axis=-1)
 
-    rng = np.random.default_rng(seed)
-    resampled = rng.multinomial(n, counts / n[:, None], size=(draws, len(n)))
-    low, high = np.quantile(differences(resampled), [0.025, 0.975], axis=0)
+    if unit is None:
+        n, rng = counts.sum(1), np.random.default_rng(seed)
+        resampled = rng.multinomial(n, counts / n[:, None], size=(draws, len(n)))
+    else:
+        resampled = _resample(cell, counts.size, unit, draws, seed)
+    low, high = _middle(differences(resampled.reshape(draws, -1, 4)))
     table = pd.DataFrame([*names, ("worst", "group")], columns=names.names)
     return table.assign(difference=differences(counts), low=low, high=high)
+
+
+def _resample(
+    cell: NDArray[np.intp], cells: int, unit: Column, draws: int, seed: int
+) -> NDArray[Any]:
+    """Draw whole units with replacement, and count their examples in every cell."""
+    code, units = encode("unit", unit)
+    n, rng = len(units), np.random.default_rng(seed)
+    counts = np.bincount(code * cells + cell, minlength=n * cells).reshape(n, cells)
+    return np.stack([counts[rng.integers(n, size=n)].sum(0) for _ in range(draws)])
+
+
+def _middle(draws: NDArray[Any]) -> NDArray[Any]:
+    """Return the ends of the middle 95% of each column, leaving out missing values."""
+    return pd.DataFrame(draws).quantile([0.025, 0.975]).to_numpy()
 
 
 def _groups(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor
 from modellens._names import PROFILES, Profile, check_name
 from modellens._runtime import generator
 from modellens.data import mnist, overlays
+from modellens.data.bias import agreeing
 from modellens.data.grouped import GroupedData
 from modellens.data.task import Card, Task
 
@@ -79,6 +81,41 @@ def mnist_three_subgroups(*, seed: int = 0, profile: Profile = "quick") -> Task:
     return _marked_digits("mnist-three-subgroups", counts, marks, card, seed, profile)
 
 
+def zigzag_transfer(*, seed: int = 0, profile: Profile = "quick") -> Task:
+    """Build MNIST-Correlation with a source task that shares its zigzag.
+
+    The source asks whether a digit is 5 or more, and a quarter of its labels are
+    wrong. The zigzag goes with "5 or more" for 95% of one environment and 80% of the
+    other. Its digits are the 10,000 that the target leaves unused. The task is this
+    project's own. The target's subgroups serve to score a model: `fit` hides them from
+    every method that claims not to need them.
+    """
+    task = mnist_correlation(seed=seed, profile=profile)
+    assert task.card is not None
+    assert task.dev is not None
+    rng = generator(seed, "zigzag-transfer")
+    images, digits = mnist.load_mnist("train")
+    used = [split.attributes["image"] for split in (task.train, task.val, task.dev)]
+    rows = torch.from_numpy(np.setdiff1d(np.arange(len(digits)), np.concatenate(used)))
+    rows = rows[torch.randperm(len(rows), generator=rng)][: len(task.train) // 2]
+
+    environment = torch.arange(len(rows)) % 2
+    y = agreeing((digits[rows] >= 5).long(), 2, 0.75, rng)
+    z = agreeing(y, 2, torch.tensor([0.95, 0.8])[environment], rng)
+    marked = overlays.draw_over(images[rows], overlays.zigzags(), rng)
+    source = GroupedData(
+        torch.where(z.bool()[:, None, None, None], marked, images[rows]),
+        np.take(["0 to 4", "5 to 9"], y.numpy()),
+        np.take(["E1", "E2"], environment.numpy()),
+        attributes={
+            "mark": np.take(task.train.subgroup_names, z.numpy()),
+            "image": rows,
+        },
+    )
+    card = replace(task.card, kind="stand-in")
+    return replace(task, name="zigzag-transfer", sources=(source,), card=card)
+
+
 def _marked_digits(
     name: str,
     counts: Tensor,
@@ -92,8 +129,9 @@ def _marked_digits(
     subgroups = ("clean", *marks)
     held_out = HELD_OUT_DIGITS[profile]
 
-    def split(images: Tensor, digits: Tensor, z: Tensor | None = None) -> GroupedData:
+    def split(part: mnist.Part, rows: Tensor, z: Tensor | None = None) -> GroupedData:
         """Put each digit in its subgroup z, or without z, in every subgroup."""
+        images, digits = (each[rows] for each in mnist.load_mnist(part))
         marked = [overlays.draw_over(images, forms, rng) for forms in marks.values()]
         versions = torch.stack([images, *marked], dim=1)  # (n, subgroups, 1, 28, 28)
         row = torch.arange(len(images))
@@ -105,11 +143,11 @@ def _marked_digits(
             np.take(subgroups, z.numpy()),
             class_names=CLASSES,
             subgroup_names=subgroups,
-            attributes={"digit": digits[row]},
+            attributes={"digit": digits[row], "image": rows[row]},
             counterparts=versions[row],
         )
 
-    images, digits = mnist.load_mnist("train")
+    _, digits = mnist.load_mnist("train")
     order = torch.randperm(len(digits), generator=rng)
     train, val, spare = [], [], []
     for parity, n in enumerate(counts.sum(1).tolist()):
@@ -122,13 +160,12 @@ def _marked_digits(
 
     z = torch.cat([torch.repeat_interleave(sizes) for sizes in counts])
     train_rows, val_rows, dev_rows = map(torch.cat, (train, val, spare))
-    test_images, test_digits = mnist.load_mnist("test")
     return Task(
         name=name,
-        train=split(images[train_rows], digits[train_rows], z),
-        val=split(images[val_rows], digits[val_rows], z),
-        test=split(test_images[:held_out], test_digits[:held_out]),
-        dev=split(images[dev_rows], digits[dev_rows]),
+        train=split("train", train_rows, z),
+        val=split("train", val_rows, z),
+        test=split("test", torch.arange(held_out)),
+        dev=split("train", dev_rows),
         card=card,
         profile=profile,
     )

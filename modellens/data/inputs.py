@@ -46,6 +46,14 @@ class Inputs:
                 raise ValueError(f"The input is not finite in {name_rows(broken)}.")
         return cls(values)
 
+    @classmethod
+    def join(cls, parts: Sequence["Inputs"]) -> "Inputs":
+        """Put inputs end to end, without reading them."""
+        if len({part.shape[1:] for part in parts}) > 1:
+            shapes = ", ".join(str(part.shape[1:]) for part in parts)
+            raise ValueError(f"Inputs should have one shape, but they have {shapes}.")
+        return cls(JoinedStore(parts))
+
     def __len__(self) -> int:
         return len(self._rows)
 
@@ -66,6 +74,25 @@ class Inputs:
     def take(self, index: Index) -> "Inputs":
         """Select rows without reading them."""
         return Inputs(self._store, self._rows[index])
+
+
+class JoinedStore:
+    """The rows of several inputs, one after the other."""
+
+    def __init__(self, parts: Sequence[Inputs]) -> None:
+        self.parts = parts
+        self.starts = torch.tensor([0, *map(len, parts)]).cumsum(0)
+
+    def __len__(self) -> int:
+        return int(self.starts[-1])
+
+    def __getitem__(self, rows: Tensor) -> Tensor:
+        owner = torch.bucketize(rows, self.starts, right=True) - 1
+        within = rows - self.starts[owner]
+        values = torch.cat([self.parts[i][within[owner == i]] for i in owner.unique()])
+        if (owner.diff() >= 0).all():  # as in a batch that was dealt pile by pile
+            return values
+        return values[owner.argsort(stable=True).argsort()]
 
 
 class DatasetStore:

@@ -10,11 +10,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+Part = Literal["train", "test"]
+
 CREDIT = "MNIST (LeCun, Cortes and Burges)"
 TERMS = "MNIST is freely redistributed for research and teaching; credit its authors."
 
 
-def load_mnist(split: Literal["train", "test"]) -> tuple[Tensor, Tensor]:
+def load_mnist(split: Part) -> tuple[Tensor, Tensor]:
     """Return 8-bit images, ``(n, 1, 28, 28)``, and the digits that they show."""
     prefix = {"train": "train", "test": "t10k"}[split]
     images = torch.tensor(_read_idx(f"{prefix}-images-idx3-ubyte"))

@@ -33,6 +33,9 @@ class Task:
     test: GroupedData
     #: Examples in no other split, for choosing settings without the test split.
     dev: GroupedData | None = None
+    #: Other tasks that share this one's shortcut. Their subgroups are *environments*,
+    #: between which the shortcut's strength differs.
+    sources: tuple[GroupedData, ...] = ()
     card: Card | None = None
     #: The size that the task was built at, and that its recipes default to.
     profile: Profile = "quick"
@@ -49,7 +52,13 @@ class Task:
             parameters = ", ".join(f"{k}={v}" for k, v in card.parameters.items())
             lines = [
                 f"{self.name} ({card.kind}; {parameters})",
-                f"Source: {card.source}",
+                f"From: {card.source}",
                 f"Terms: {card.terms}",
             ]
+        for source in self.sources:
+            sizes = source.count_table().sum().items()
+            lines.append(
+                f"Source task: classes {', '.join(map(str, source.class_names))}; "
+                f"environments {', '.join(f'{name} ({n})' for name, n in sizes)}"
+            )
         return "\n".join([*lines, "", self.count_table().to_string()])

@@ -1,29 +1,50 @@
 """`fit`, and the methods that it runs."""
 
 from modellens.methods.base import Method, Run, Supervision, fit
-from modellens.methods.baselines import ERM, SGDRO, SUBG, Balanced, GroupDRO
+from modellens.methods.baselines import ERM, SGDRO, SUBG, Balanced, GroupDRO, WorstGroup
 from modellens.methods.cookbooks import Recipe, recipe, recipes
+from modellens.methods.debiasing import DGMMLD, MADA, LfF
 from modellens.methods.dfr import DFR
+from modellens.methods.discovering import EIIL, GEORGE, JTT, XRM, Discovering
 from modellens.methods.invariance import CDAT, IRM
 from modellens.methods.patching import CAMEL, Augmented
+from modellens.methods.sources import DANN, MMD, PI
 from modellens.methods.subgroup_labels import OnGroupLabels
+from modellens.methods.tofu import TOFU
+from modellens.methods.transfer import Finetune, Multitask, Reuse
 
 __all__ = [
     "CAMEL",
     "CDAT",
+    "DANN",
     "DFR",
+    "DGMMLD",
+    "EIIL",
     "ERM",
+    "GEORGE",
     "IRM",
+    "JTT",
+    "MADA",
+    "MMD",
+    "PI",
     "SGDRO",
     "SUBG",
+    "TOFU",
+    "XRM",
     "Augmented",
     "Balanced",
+    "Discovering",
+    "Finetune",
     "GroupDRO",
+    "LfF",
     "Method",
+    "Multitask",
     "OnGroupLabels",
     "Recipe",
+    "Reuse",
     "Run",
     "Supervision",
+    "WorstGroup",
     "fit",
     "recipe",
     "recipes",

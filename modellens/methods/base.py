@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import ClassVar, Literal
 
 from torch import nn
 
@@ -21,9 +21,12 @@ class Supervision:
 
     training: Annotations
     validation: Annotations
+    #: Whether it also saw other tasks, with their classes and environments.
+    sources: bool = False
 
     def __str__(self) -> str:
-        return f"train: {self.training}; val: {self.validation}"
+        sources = "; source tasks" if self.sources else ""
+        return f"train: {self.training}; val: {self.validation}{sources}"
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,11 @@ class Run(Trained):
 
 class Method:
     """A way to train a classifier. Subclasses are frozen dataclasses of settings."""
+
+    #: What `fit` trains with, unless it is given settings.
+    default_settings: ClassVar[Settings] = Settings()
+    infers_groups: ClassVar[bool] = False
+    uses_sources: ClassVar[bool] = False
 
     @property
     def needs(self) -> Annotations:
@@ -74,9 +82,11 @@ def fit(
         method: How to train, such as ``ERM()`` or ``CAMEL(translator)``.
         val: Validation data, on which the checkpoint is chosen.
         settings: Steps, batch size, optimiser and schedule.
-        select: "worst-group", "average", "worst-class", "auroc" or "last". By default
-            the worst group if ``val`` has subgroups, else the average, and without
-            ``val`` the last checkpoint. Of checkpoints that tie, the latest wins.
+        select: "worst-group", "worst-inferred-group", "average", "worst-class",
+            "auroc" or "last". A method that infers groups defaults to the worst of
+            those. Others default to the worst group if ``val`` has subgroups, and
+            else to the average. Without ``val`` the last checkpoint is kept. Of
+            checkpoints that tie, the latest wins.
         seed: Sets the order of the batches, and all else that is random in training.
         device: By default CUDA if there is one, then MPS, then the CPU.
         on_check: Called at every check with the step and the model as it then is.
@@ -88,8 +98,10 @@ def fit(
             f"The training classes are {train.class_names} but the validation classes "
             f"are {val.class_names}. Build both with the same class_names."
         )
-    rule = resolve_rule(select, val)
-    supervision = Supervision(method.needs, method.needs_of_validation(rule))
+    rule = resolve_rule(select, val, method.infers_groups)
+    supervision = Supervision(
+        method.needs, method.needs_of_validation(rule), method.uses_sources
+    )
     name = type(method).__name__
     visible = _reveal(train, supervision.training, f"{name} needs training data")
     if supervision.validation == "none":
@@ -97,7 +109,7 @@ def fit(
     else:
         val = _reveal(val, supervision.validation, f"{name} needs validation data")
     trainer = Trainer(
-        settings=settings or Settings(),
+        settings=settings or method.default_settings,
         val=val,
         select=rule,
         seed=seed,

@@ -1,13 +1,13 @@
 """Methods that change only how examples are drawn or weighed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from torch import nn
 
 from modellens.data import GroupedData
 from modellens.methods.base import Method
-from modellens.objectives import GroupDROLoss, MeanLoss, SGDROLoss
+from modellens.objectives import GroupDROLoss, MeanLoss, SGDROLoss, WorstGroupLoss
 from modellens.training import Trained, Trainer
 from modellens.training.sampling import Sampling
 
@@ -63,6 +63,25 @@ class SGDRO(GroupDRO):
     def objective(self) -> MeanLoss:
         """Return the mean over classes of a soft maximum over their subgroups."""
         return SGDROLoss(self.step_size, self.adjustment)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorstGroup(Method):
+    """Descend on the one group whose loss is highest: TOFU's last step.
+
+    On the true groups, this is the oracle of TOFU's paper.
+    """
+
+    #: Examples a step from each group, in place of the settings' batch size.
+    per_group: int = 16
+
+    needs = "subgroups"
+
+    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Trained:
+        """Minimise a hard maximum over the groups."""
+        size = self.per_group * len(data.group_rows())
+        trainer = replace(trainer, settings=replace(trainer.settings, batch_size=size))
+        return trainer.train(model, data, WorstGroupLoss(), "groups")
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,13 @@
 """Measurements of a trained model."""
 
+from modellens.metrics.clusters import cluster_quality
 from modellens.metrics.evaluation import evaluate, features, logits, predict
 from modellens.metrics.gradcam import grad_cam
 from modellens.metrics.reliance import flip_rate, mutual_information, version_logits
 from modellens.metrics.theory import theorem_terms
 
 __all__ = [
+    "cluster_quality",
     "evaluate",
     "features",
     "flip_rate",

@@ -58,7 +58,8 @@ def evaluate(
     """Report a model's accuracy in each of the data's groups.
 
     Give ``train`` to get the average weighted by training share as well. It must have
-    the same subgroups.
+    the same subgroups. If the data has an attribute named "unit", intervals resample
+    whole units, as in `group_report`.
     """
     outputs = logits(model, data, batch_size=batch_size, device=device)
     return report_logits(outputs, data, train)
@@ -79,6 +80,7 @@ def report_logits(
         data.labels,
         np.take(as_array(data.class_names), outputs.argmax(1).numpy()),
         subgroup=data.subgroups,
+        unit=data.attributes.get("unit"),
         scores=outputs.double().log_softmax(1),
         train_counts=None if train is None else train.count_table().stack().to_dict(),
         class_names=data.class_names,

@@ -75,6 +75,12 @@ class WrappingObjective(Objective):
         self.base.refresh(model, data, step)
 
 
+def class_weights(y: Tensor) -> Tensor:
+    """Return example weights that sum to one, with an equal share for each class."""
+    sizes = (y[:, None] == y).sum(1)
+    return (1 / sizes) / (1 / sizes).sum()
+
+
 def group_means(values: Tensor, group: Tensor, n_groups: int) -> tuple[Tensor, Tensor]:
     """Return the mean of the values in each group, and which groups have any.
 

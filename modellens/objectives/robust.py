@@ -70,6 +70,18 @@ class SGDROLoss(GroupDROLoss):
         return within_class * present.sum(1, keepdim=True) / present.sum()
 
 
+class WorstGroupLoss(MeanLoss):
+    """A hard maximum: the mean loss of the group in which it is highest."""
+
+    def setup(self, model: nn.Module, data: GroupedData) -> None:
+        """Count the groups."""
+        self.groups = data.counts.numel()
+
+    def reduce(self, losses: Tensor, batch: Batch) -> Tensor:
+        """Return the highest of the groups' losses."""
+        return group_means(losses, batch.group, self.groups)[0].max()
+
+
 class GroupLabelLoss(WrappingObjective):
     """A risk whose labels are the groups, for a model whose head scores each group."""
 

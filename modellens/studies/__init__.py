@@ -13,12 +13,12 @@ import torch
 from modellens._names import Profile, look_up
 from modellens._runtime import Device, pick_device
 from modellens.experiments import Experiment
-from modellens.studies import patching
+from modellens.studies import patching, transfer
 from modellens.studies.base import Study, short
 
 __all__ = ["STUDIES", "run", "short"]
 
-STUDIES: dict[str, Study] = {**patching.STUDIES}
+STUDIES: dict[str, Study] = patching.STUDIES | transfer.STUDIES
 
 
 def run(

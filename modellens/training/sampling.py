@@ -1,7 +1,7 @@
 """Which examples make up the batch of a step."""
 
 import math
-from typing import Literal
+from typing import Literal, get_args
 
 import torch
 from torch import Tensor
@@ -10,25 +10,30 @@ from modellens._names import check_name
 from modellens._runtime import generator
 from modellens.data import GroupedData
 
-Sampling = Literal["uniform", "groups"]
+Sampling = Literal["uniform", "groups", "subgroups"]
 
 
 class Sampler:
     """Row numbers for each step, as a function of the seed and the step alone.
 
     "uniform" deals from one pile of all examples. "groups" makes a pile of each group
-    that has examples, and deals equally many from each. A pile is shuffled anew when
-    it runs out, so a small group repeats and a large one may never be finished.
+    that has examples, and deals equally many from each, one pile after the other.
+    "subgroups" does the same whatever the class. A pile is shuffled anew when it runs
+    out, so a small group repeats and a large one may never be finished.
     """
 
     def __init__(
         self, data: GroupedData, sampling: Sampling, batch_size: int, seed: int
     ) -> None:
-        check_name("sampling", sampling, ("uniform", "groups"))
+        check_name("sampling", sampling, get_args(Sampling))
         if not len(data):
             raise ValueError("There are no examples to train on.")
-        by_group = sampling == "groups"
-        self.piles = data.group_rows() if by_group else [torch.arange(len(data))]
+        if sampling == "groups":
+            self.piles = data.group_rows()
+        elif sampling == "subgroups":
+            self.piles = [(data.z == z).nonzero()[:, 0] for z in data.z.unique()]
+        else:
+            self.piles = [torch.arange(len(data))]
         self.hand = math.ceil(batch_size / len(self.piles))
         self.seed = seed
         self._latest: dict[int, tuple[int, Tensor]] = {}  # saves shuffling every step

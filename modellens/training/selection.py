@@ -6,28 +6,37 @@ from modellens._names import check_name
 from modellens.data import GroupedData
 from modellens.report import GroupReport
 
-Rule = Literal["worst-group", "average", "worst-class", "auroc", "last"]
+Rule = Literal[
+    "worst-group", "worst-inferred-group", "average", "worst-class", "auroc", "last"
+]
 
 #: The figure of the validation report that each rule maximises.
 FIGURES = {
     "worst-group": "worst",
+    "worst-inferred-group": "worst",
     "average": "average",
     "worst-class": "worst_class",
     "auroc": "auroc",
 }
 
 
-def resolve_rule(rule: Rule | None, val: GroupedData | None) -> Rule:
-    """Check that the validation data supports a rule, or pick the best it supports."""
+def resolve_rule(
+    rule: Rule | None, val: GroupedData | None, infers_groups: bool = False
+) -> Rule:
+    """Check that the data and the method support a rule, or pick one that they do."""
     if rule is None:
         if val is None:
             return "last"
+        if infers_groups:
+            return "worst-inferred-group"
         return "worst-group" if val.has_subgroups else "average"
     check_name("selection rule", rule, [*FIGURES, "last"])
     if rule != "last" and val is None:
         raise ValueError(f"Selecting by {rule!r} needs validation data: pass val=.")
     if rule == "worst-group" and val is not None and not val.has_subgroups:
         raise ValueError("Selecting by 'worst-group' needs validation subgroups.")
+    if rule == "worst-inferred-group" and not infers_groups:
+        raise ValueError(f"Selecting by {rule!r} needs a method that infers groups.")
     return rule
 
 

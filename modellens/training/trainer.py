@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from torch import nn
 
-from modellens._runtime import CPU, derive_seed, device_of, seeded
+from modellens._runtime import CPU, Device, derive_seed, device_of, pick_device, seeded
 from modellens.data import GroupedData
 from modellens.metrics.evaluation import logits, report_logits
 from modellens.objectives.base import Losses, Objective, Step
@@ -33,6 +33,8 @@ class Trained:
     step: int
     #: The selection rule's validation score, or ``None`` for the rule "last".
     val_score: float | None
+    #: The training data in the groups that the method inferred, if it inferred any.
+    inferred: GroupedData | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +72,12 @@ class Trainer:
         """Report on validation data, without the warnings that a user would get."""
         with warnings.catch_warnings(action="ignore", category=ReportWarning):
             return report_logits(logits(model, val, device=self.device), val)
+
+
+def stage(settings: Settings, seed: int, device: Device, *purpose: object) -> Trainer:
+    """Return a trainer for a preparatory stage, which keeps its last checkpoint."""
+    seed = derive_seed(seed, *purpose)
+    return Trainer(settings=settings, seed=seed, device=pick_device(device))
 
 
 class ClassifierLoop(Loop):

@@ -22,7 +22,7 @@ def projection(*weights):
 
 @pytest.mark.filterwarnings("ignore:These groups have no examples")
 def test_the_batch_size_changes_nothing_and_modes_are_kept(digits):
-    model, data = ml.models.paper_cnn(digits.train), digits.test[:40]
+    model, data = ml.models.camel_cnn(digits.train), digits.test[:40]
     tables = [ml.evaluate(model, data, batch_size=size).table for size in (1, 7, 40)]
     assert all(table.equals(tables[0]) for table in tables)
     assert all(module.training for module in model.modules())
@@ -66,7 +66,7 @@ def test_information_is_conditional_on_the_class(points):
     assert mutual_information(projection(0, 1), tied) == 0
 
 
-@pytest.mark.parametrize("network", [ml.models.small_cnn, ml.models.paper_cnn])
+@pytest.mark.parametrize("network", [ml.models.small_cnn, ml.models.camel_cnn])
 def test_grad_cam_agrees_with_the_library(digits, network):
     model = ml.recipe("erm", digits).vary(network=network).fit(digits).model
     x, y = digits.test.x[:8], digits.test.y[:8]

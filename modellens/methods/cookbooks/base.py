@@ -32,6 +32,12 @@ class Recipe:
         """The method's translator, if it has one."""
         return getattr(self.method, "translator", None)
 
+    @property
+    def translator_name(self) -> str:
+        """What tables call the translator, even one that a later stage holds."""
+        last_stage = getattr(self.method, "then", self.method)
+        return getattr(getattr(last_stage, "translator", None), "name", "none")
+
     def vary(self, **changes: Any) -> "Recipe":
         """Change arguments of the method, the settings or the recipe, by name.
 

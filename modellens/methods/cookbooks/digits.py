@@ -15,7 +15,7 @@ from modellens.methods.dfr import DFR
 from modellens.methods.invariance import CDAT, IRM
 from modellens.methods.patching import CAMEL, Augmented
 from modellens.methods.subgroup_labels import OnGroupLabels
-from modellens.models import paper_cnn
+from modellens.models import camel_cnn
 from modellens.training import Settings
 from modellens.translate import (
     DAGAN,
@@ -105,7 +105,7 @@ def _paper(translators: dict[str, Translator]) -> dict[str, Recipe]:
             clip=clip,
             checks=epochs,
         )
-        return Recipe(method, settings, paper_cnn)
+        return Recipe(method, settings, camel_cnn)
 
     erm = sgd(ERM(), 1e-4, 0.05, clip=5.0)
     group_dro = sgd(GroupDRO(adjustment=1.0), 5e-4, 5e-4, clip=5.0)

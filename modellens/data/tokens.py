@@ -1,0 +1,87 @@
+"""Texts as rows of frozen token vectors."""
+
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from modellens._runtime import generator
+from modellens.data.inputs import Inputs
+
+MODEL = "distilbert/distilbert-base-uncased"
+#: The made-up words that TOFU's paper appends to a review, as its files spell them.
+MARKERS = ("<art_negative>", "<art_positive>")
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """A way to cut a text into token ids, and a vector for each id."""
+
+    ids: Callable[[str], list[int]]
+    vectors: Tensor
+
+    def embed(self, texts: Sequence[str], length: int) -> Inputs:
+        """Return inputs of shape ``(n, length, width)``, cut or padded with zeros.
+
+        A marker follows its text, even one that was cut. Its vector is a fixed draw
+        from [0, 1), as in the authors' code.
+        """
+        words, width = self.vectors.shape
+        markers = torch.rand(len(MARKERS), width, generator=generator(0, "markers"))
+        table = torch.cat([self.vectors, markers, torch.zeros(1, width)])
+        ids = torch.full((len(texts), length), len(table) - 1)
+        for row, text in zip(ids, texts, strict=True):
+            marks = [words + i for i, marker in enumerate(MARKERS) if marker in text]
+            for marker in MARKERS:
+                text = text.replace(marker, "")
+            tokens = self.ids(text)[: length - len(marks)] + marks
+            row[: len(tokens)] = torch.tensor(tokens)
+        return Inputs(TokenStore(ids, table))
+
+
+class TokenStore:
+    """Keeps token ids, and looks their vectors up one batch at a time."""
+
+    def __init__(self, ids: Tensor, table: Tensor) -> None:
+        self.ids, self.table = ids, table
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, rows: Tensor) -> Tensor:
+        return torch.embedding(self.table, self.ids[rows])
+
+
+@cache
+def distilbert(width: int) -> Vocabulary:
+    """Return DistilBERT's tokens, with the first principal components of its vectors.
+
+    The model (270 MB) is downloaded once, into Hugging Face's cache. Only its table of
+    input embeddings is read.
+    """
+    from huggingface_hub import hf_hub_download
+    from safetensors import safe_open
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(MODEL)
+    with safe_open(hf_hub_download(MODEL, "model.safetensors"), "pt") as weights:
+        table = weights.get_tensor("distilbert.embeddings.word_embeddings.weight")
+    table = (table - table.mean(0)).double()
+    axes = torch.linalg.eigh(table.T @ table).eigenvectors.flip(1)[:, :width]
+    table = (table @ (axes * axes.sum(0).sign())).float()  # an axis's sign is arbitrary
+    return Vocabulary(
+        lambda text: tokenizer.encode(text, add_special_tokens=False, verbose=False),
+        0.3 * table / table.std(),  # as much spread as the markers have
+    )
+
+
+def random_words(width: int) -> Vocabulary:
+    """Return a vocabulary of meaningless vectors, which needs no download."""
+    vectors = 0.3 * torch.randn(997, width, generator=generator(0, "words"))
+    return Vocabulary(
+        lambda text: [zlib.crc32(w.encode()) % len(vectors) for w in text.split()],
+        vectors,
+    )

@@ -1,0 +1,27 @@
+"""Ways to infer groups, as steps that can be run and inspected one at a time.
+
+The methods that chain them, such as `modellens.TOFU`, are in `modellens.methods`.
+"""
+
+from modellens.discover.clusters import george_clusters, kmeans_clusters
+from modellens.discover.mistakes import eiil_environments, mistakes, train_twins
+from modellens.discover.tofu import (
+    environment_classifiers,
+    label_cells,
+    learn_embedding,
+    mistake_cells,
+    partitions,
+)
+
+__all__ = [
+    "eiil_environments",
+    "environment_classifiers",
+    "george_clusters",
+    "kmeans_clusters",
+    "label_cells",
+    "learn_embedding",
+    "mistake_cells",
+    "mistakes",
+    "partitions",
+    "train_twins",
+]

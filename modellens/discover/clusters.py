@@ -1,0 +1,137 @@
+"""Groups from clusters of features: TOFU's step T.1, and GEORGE.
+
+Both take a list of splits. They fit on the first, and return all of them regrouped, so
+a cluster has one number in every split. Clusters are numbered from the largest down.
+"""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, get_args
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from sklearn.cluster import KMeans
+from sklearn.decomposition import PCA
+from sklearn.metrics import silhouette_score
+from sklearn.mixture import GaussianMixture
+from sklearn.pipeline import make_pipeline
+from torch import Tensor, nn
+
+from modellens._names import check_name
+from modellens._runtime import Device, derive_seed
+from modellens.data import GroupedData
+from modellens.metrics import features, logits
+
+Reduction = Literal["hardness", "pca", "umap"]
+Points = NDArray[np.float64]
+
+
+def kmeans_clusters(
+    encoder: nn.Module,
+    splits: Sequence[GroupedData],
+    clusters: int = 2,
+    *,
+    per_class: bool = True,
+    seed: int = 0,
+    device: Device = None,
+) -> list[GroupedData]:
+    """Regroup data by k-means on an embedding.
+
+    With ``per_class``, as in the paper, each class is clustered alone, and a cluster's
+    number means nothing across classes. Without it, all classes share their clusters.
+    """
+    points = [logits(encoder, split, device=device) for split in splits]
+    if points[0].std(0).max() < 1e-5:
+        raise ValueError(
+            "The embedding has collapsed: it is the same for every example. Train it "
+            "with a lower learning rate or weight decay."
+        )
+
+    def fit(x: Points) -> Any:
+        k = min(clusters, len(np.unique(x, axis=0)))
+        return KMeans(k, n_init=10, random_state=derive_seed(seed, "k-means")).fit(x)
+
+    return _regroup(splits, points, fit, per_class)
+
+
+def george_clusters(
+    model: nn.Module,
+    splits: Sequence[GroupedData],
+    reduction: Reduction = "hardness",
+    most: int = 10,
+    *,
+    seed: int = 0,
+    device: Device = None,
+) -> list[GroupedData]:
+    """Regroup each class by a Gaussian mixture on a model's reduced features.
+
+    This is GEORGE (Sohoni et al., arXiv 2011.12945). Each class gets the number of
+    clusters, from 2 to ``most``, with the highest silhouette. "hardness" reduces an
+    example to the margin of its own class's logit. "pca" and "umap" reduce its
+    features to two numbers, and "umap" needs the ``umap-learn`` package.
+    """
+    check_name("reduction", reduction, get_args(Reduction))
+    seed = derive_seed(seed, "george")
+
+    def describe(data: GroupedData) -> Tensor:
+        if reduction != "hardness":
+            return features(model, data, device=device)
+        scores, y = logits(model, data, device=device), data.y[:, None]
+        rival = scores.scatter(1, y, -torch.inf).amax(1, keepdim=True)
+        return scores.gather(1, y) - rival
+
+    def fit(x: Points) -> Any:
+        reducer = _reducer(reduction, min(2, *x.shape), seed)
+        with warnings.catch_warnings(action="ignore"):  # some sizes suit the data badly
+            reduced = reducer.fit_transform(x)
+            sizes = range(2, min(most, len(x) - 1) + 1) or [1]
+            mixtures = [
+                GaussianMixture(k, random_state=seed).fit(reduced) for k in sizes
+            ]
+        best = max(
+            mixtures, key=lambda m: _silhouette(reduced, m.predict(reduced), seed)
+        )
+        return make_pipeline(reducer, best)
+
+    return _regroup(splits, list(map(describe, splits)), fit, per_class=True)
+
+
+def _reducer(reduction: Reduction, size: int, seed: int) -> Any:
+    if reduction != "umap":
+        return PCA(size, random_state=seed)
+    try:
+        from umap import UMAP
+    except ImportError:
+        raise ImportError("This reduction needs: pip install umap-learn") from None
+    return UMAP(n_components=size, n_neighbors=10, min_dist=0, random_state=seed)
+
+
+def _silhouette(x: Points, cluster: NDArray[np.intp], seed: int) -> float:
+    sample = np.random.default_rng(seed).permutation(len(x))[:1000]
+    if not 1 < len(np.unique(cluster[sample])) < len(sample):
+        return -1.0
+    return silhouette_score(x[sample], cluster[sample])
+
+
+def _regroup(
+    splits: Sequence[GroupedData],
+    points: Sequence[Tensor],
+    fit: Callable[[Points], Any],
+    per_class: bool,
+) -> list[GroupedData]:
+    parts = [(split.y * per_class).numpy() for split in splits]
+    arrays = [each.double().numpy() for each in points]
+    found = [np.zeros(len(split), dtype=int) for split in splits]
+    for part in np.unique(parts[0]):
+        predict = fit(arrays[0][parts[0] == part]).predict
+        number = None
+        for z, x, rows in zip(found, arrays, (p == part for p in parts), strict=True):
+            if rows.any():
+                cluster = predict(x[rows])
+                if number is None:
+                    sizes = np.bincount(cluster, minlength=100)
+                    number = np.argsort(-sizes, kind="stable").argsort()
+                z[rows] = number[cluster]
+    names = range(1 + max(z.max() for z in found))
+    return [split.regroup(z, names) for split, z in zip(splits, found, strict=True)]

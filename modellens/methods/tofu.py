@@ -1,0 +1,118 @@
+"""TOFU: learn the unstable feature on source tasks, and group the target by it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, get_args
+
+import torch
+from torch import nn
+
+from modellens import discover
+from modellens._names import check_name
+from modellens._runtime import Device
+from modellens.data import GroupedData
+from modellens.data.inputs import Inputs
+from modellens.methods.base import Method
+from modellens.methods.baselines import WorstGroup
+from modellens.methods.discovering import BRIEF, Discovering
+from modellens.methods.sources import PI, WithSources
+from modellens.objectives.triplet import TRIPLETS, TripletForm
+from modellens.training import Settings, Trained, Trainer
+from modellens.training.settings import check_positive
+
+Contrast = Literal["mistakes", "pooled-mistakes", "labels"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TOFU(Discovering, WithSources):
+    """Transfer of unstable features (Bao et al., arXiv 2106.07847).
+
+    It sees no subgroup of the target, in training or in selection. Every stage starts
+    from the encoder of the model that is given to `fit`. `modellens.discover` has the
+    steps one by one.
+    """
+
+    #: S.1: how to train each environment's classifier. Weak ones follow the bias best.
+    classifiers: Settings = BRIEF
+    #: S.3: how to train the embedding. The batch size is for each side of each cell.
+    embedding: Settings = Settings(steps=300, batch_size=8, lr=3e-3, checks=1)
+    #: "pairwise", as in the authors' code, or "mean", as in their paper.
+    triplet: TripletForm = "pairwise"
+    margin: float = 0.3
+    #: What the embedding sets apart. "mistakes" is TOFU: right and wrong predictions
+    #: of one label. The ablations are "pooled-mistakes", which ignores the label, and
+    #: "labels", a plain triplet embedding of the sources' classes.
+    contrast: Contrast = "mistakes"
+    #: T.1: how many clusters.
+    clusters: int = 2
+    #: Whether each class is clustered alone. If not, classes share their subgroups,
+    #: which a translator needs.
+    per_class: bool = True
+    #: T.2: what to train with on the clusters.
+    then: Method = WorstGroup()
+    #: An extra from the authors' code: start T.2 from this learner's encoder.
+    warm_start: PI | None = None
+    #: Another: select on the worst cluster of the training and validation data.
+    select_on_training: bool = False
+
+    default_settings = Settings(steps=500, lr=0.01, weight_decay=2.0, checks=10)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_name("triplet loss", self.triplet, TRIPLETS)
+        check_name("contrast", self.contrast, get_args(Contrast))
+        check_positive(self, "margin", "clusters")
+
+    def encoder(
+        self, model: nn.Module, *, seed: int = 0, device: Device = None
+    ) -> nn.Module:
+        """Take steps S.1 to S.3, and return the embedding of the unstable feature."""
+        if self.contrast == "labels":
+            cells = discover.label_cells(self.sources)
+        else:
+            parts: list[GroupedData] = []
+            for source in self.sources:
+                judges = discover.environment_classifiers(
+                    model, source, self.classifiers, seed=seed, device=device
+                )
+                parts += discover.partitions(judges, source, device=device).values()
+            cells = discover.mistake_cells(parts, by_label=self.contrast == "mistakes")
+        return discover.learn_embedding(
+            model,
+            cells,
+            self.embedding,
+            form=self.triplet,
+            margin=self.margin,
+            seed=seed,
+            device=device,
+        )
+
+    def infer(
+        self, model: nn.Module, splits: Sequence[GroupedData], seed: int, device: Device
+    ) -> list[GroupedData]:
+        """Take step T.1: cluster the target by the unstable feature."""
+        Inputs.join([each.x for each in (splits[0], *self.sources)])  # checks shapes
+        return discover.kmeans_clusters(
+            self.encoder(model, seed=seed, device=device),
+            splits,
+            self.clusters,
+            per_class=self.per_class,
+            seed=seed,
+            device=device,
+        )
+
+    def finish(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Trained:
+        """Take step T.2: train for the worst cluster."""
+        if self.warm_start is not None:
+            model = self.warm_start.transfer(
+                model, self.sources, data.n_classes, trainer.seed, trainer.device
+            )
+        if self.select_on_training and (val := trainer.val) is not None:
+            both = GroupedData(
+                Inputs.join([val.x, data.x]),
+                torch.cat([val.y, data.y]),
+                torch.cat([val.z, val.n_subgroups + data.z]),
+                class_names=range(data.n_classes),
+            )
+            trainer = replace(trainer, val=both)
+        return super().finish(model, data, trainer)

@@ -1,0 +1,101 @@
+"""Methods that carry a source's stable features over to the target."""
+
+from dataclasses import dataclass, replace
+
+from torch import Tensor, nn
+
+from modellens._runtime import derive_seed
+from modellens.data import GroupedData
+from modellens.methods.sources import PI, SourceLearner, WithSources, pool
+from modellens.metrics import features
+from modellens.models import Classifier, with_features, with_new_head
+from modellens.objectives import MeanLoss, WorstSetLoss
+from modellens.training import Trained, Trainer
+
+
+@dataclass(frozen=True)
+class Finetune(WithSources):
+    """Start from an encoder that was trained on the sources, and train all by ERM."""
+
+    #: `PI`, `DANN` or `MMD`.
+    learner: SourceLearner = PI()
+
+    def pretrained(
+        self, model: nn.Module, data: GroupedData, trainer: Trainer
+    ) -> Classifier:
+        """Return the sources' encoder, under a new head."""
+        return self.learner.transfer(
+            model, self.sources, data.n_classes, trainer.seed, trainer.device
+        )
+
+    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Trained:
+        """Minimise the target's mean loss."""
+        return trainer.train(self.pretrained(model, data, trainer), data, MeanLoss())
+
+
+@dataclass(frozen=True)
+class Reuse(Finetune):
+    """Freeze an encoder that was trained on the sources, and train a head by ERM."""
+
+    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Trained:
+        """Compute the features once, and minimise the target's mean loss on them."""
+        model = self.pretrained(model, data, trainer)
+
+        def encoded(split: GroupedData) -> GroupedData:
+            return split.with_inputs(features(model, split, device=trainer.device))
+
+        def on_check(step: int, head: nn.Module) -> None:
+            if trainer.on_check is not None:
+                model.head.load_state_dict(head.state_dict())
+                trainer.on_check(step, model)
+
+        val = None if trainer.val is None else encoded(trainer.val)
+        on_features = replace(trainer, val=val, on_check=on_check)
+        head = on_features.train(model.head, encoded(data), MeanLoss())
+        model.head.load_state_dict(head.model.state_dict())
+        return replace(head, model=model.eval())
+
+
+class FirstTask(Classifier):
+    """A model with several tasks' heads, which answers for the first task alone."""
+
+    def __init__(self, model: Classifier, classes: int) -> None:
+        super().__init__(model.encoder, model.head)
+        self.classes = classes
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Return the first task's logits."""
+        return super().forward(x)[:, : self.classes]
+
+    def alone(self) -> Classifier:
+        """Return an ordinary classifier, without the other tasks' heads."""
+        model = with_new_head(self, self.classes, 0, "Multitask")
+        weights = self.head.state_dict().items()
+        model.head.load_state_dict({k: v[: self.classes] for k, v in weights})
+        return model.eval()
+
+
+@dataclass(frozen=True)
+class Multitask(WithSources):
+    """One encoder for the target's mean loss, and each source's `PI` loss, at once."""
+
+    #: Finds the sources' sets. Its own training settings go unused.
+    learner: PI = PI()
+
+    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Trained:
+        """Minimise the mean of the tasks' losses."""
+        with_features(model, "Multitask")
+        seed, device = trainer.seed, trainer.device
+        sets = [self.learner.sets(model, s, seed, device) for s in self.sources]
+        pooled = pool([[data], *sets])
+        head_seed = derive_seed(seed, "head")
+        shared = with_new_head(model, pooled.n_classes, head_seed, "Multitask")
+        # The target gets a whole batch, as with ERM, and so does every other set.
+        size = trainer.settings.batch_size * pooled.n_subgroups
+        trainer = replace(trainer, settings=replace(trainer.settings, batch_size=size))
+        objective = WorstSetLoss([t.n_classes for t in (data, *self.sources)])
+        trained = trainer.train(
+            FirstTask(shared, data.n_classes), pooled, objective, "subgroups"
+        )
+        assert isinstance(trained.model, FirstTask)
+        return replace(trained, model=trained.model.alone())

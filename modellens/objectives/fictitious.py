@@ -1,0 +1,141 @@
+"""M-ADA (Qiao et al., arXiv 2003.13216): train on made-up, harder domains."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from modellens._runtime import device_of, evaluating
+from modellens.data import Batch, GroupedData
+from modellens.models import with_features
+from modellens.objectives.base import Losses, Objective, Step
+
+
+class AutoEncoder(nn.Module):
+    """A Wasserstein auto-encoder. Inputs that it rebuilds badly are unlike the data."""
+
+    def __init__(self, size: int, hidden: int = 64, code: int = 20) -> None:
+        super().__init__()
+        self.encoder = nn.Sequential(
+            nn.Flatten(), nn.Linear(size, hidden), nn.ReLU(), nn.Linear(hidden, code)
+        )
+        self.decoder = nn.Sequential(
+            nn.Linear(code, hidden), nn.ReLU(), nn.Linear(hidden, size)
+        )
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Return each input's mean squared error, and its code."""
+        code = self.encoder(x)
+        return (self.decoder(code) - x.flatten(1)).square().mean(1), code
+
+    def loss(self, x: Tensor) -> Tensor:
+        """The error, plus a kernel distance between the codes and Gaussian noise."""
+        errors, code = self(x)
+        noise, scale = torch.randn_like(code), 2 * code.shape[1]
+
+        def kernel(a: Tensor, b: Tensor) -> Tensor:
+            return (scale / (scale + (a[:, None] - b).square().sum(2))).mean()
+
+        distance = kernel(code, code) + kernel(noise, noise) - 2 * kernel(code, noise)
+        return errors.mean() + 0.1 * distance
+
+
+class MADALoss(Objective):
+    """The mean loss, plus that of an adapted model on fictitious examples.
+
+    Three times in the first half of training, real examples are pushed uphill on
+
+        cross-entropy - stay * change in features + stray * reconstruction error,
+
+    which makes a domain that is hard, means the same and looks new. From then on,
+    each step takes a trial step on the real batch, and asks that the result be good on
+    fictitious examples too. The auto-encoder learns alongside, from both kinds.
+
+    Args:
+        stay: The paper's alpha.
+        stray: The paper's beta.
+        ascent_steps: How many steps uphill.
+        ascent_rate: Their size, on each example's own loss. The default is the
+            authors' rate of 1 on the mean of 32.
+        inner_rate: The size of the trial step.
+        examples: How many to make in each round.
+    """
+
+    ROUNDS = 3
+    fictitious: Tensor
+    labels: Tensor
+
+    def __init__(
+        self,
+        stay: float = 1.0,
+        stray: float = 2000.0,
+        ascent_steps: int = 25,
+        ascent_rate: float = 1 / 32,
+        inner_rate: float = 1e-3,
+        examples: int = 256,
+    ) -> None:
+        super().__init__()
+        self.stay, self.stray = stay, stray
+        self.ascent_steps, self.ascent_rate = ascent_steps, ascent_rate
+        self.inner_rate, self.examples = inner_rate, examples
+
+    def setup(self, model: nn.Module, data: GroupedData) -> None:
+        """Create the auto-encoder, and room for every round's examples."""
+        with_features(model, "M-ADA")
+        one, n = data.x[0], self.ROUNDS * self.examples
+        if not one.is_floating_point():
+            raise ValueError("M-ADA needs continuous inputs, which token ids are not.")
+        self.autoencoder = AutoEncoder(one.numel())
+        self.register_buffer("fictitious", torch.zeros(n, *one.shape))
+        self.register_buffer("labels", torch.zeros(n, dtype=torch.long))
+
+    def made(self, index: int, total: int) -> int:
+        """Return how many fictitious examples exist at a step."""
+        return self.examples * min(self.ROUNDS, 2 * self.ROUNDS * index // total)
+
+    def refresh(self, model: nn.Module, data: GroupedData, step: Step) -> None:
+        """Make a new domain, if one is due."""
+        start = self.made(max(0, step.index - 1), step.total)
+        stop = self.made(step.index, step.total)
+        if stop > start:
+            real = data.batch(torch.randint(len(data), (stop - start,)))
+            real = real.to(device_of(model))
+            self.fictitious[start:stop] = self.ascend(model, real.x, real.y)
+            self.labels[start:stop] = real.y
+
+    def ascend(self, model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
+        """Return fictitious examples, which keep their labels."""
+        with evaluating(with_features(model, "M-ADA"), x.device) as model:
+            anchor = model.encoder(x).detach()
+            for _ in range(self.ascent_steps):
+                x = x.detach().requires_grad_()
+                features = model.encoder(x)
+                height = (
+                    F.cross_entropy(model.head(features), y, reduction="none")
+                    - self.stay * (features - anchor).square().mean(1)
+                    + self.stray * self.autoencoder(x)[0]
+                )
+                x = x + self.ascent_rate * torch.autograd.grad(height.sum(), x)[0]
+        return x.detach()
+
+    def forward(self, model: nn.Module, batch: Batch, step: Step) -> Losses:
+        """Return the real loss, the adapted model's, and the auto-encoder's."""
+        real = F.cross_entropy(model(batch.x), batch.y)
+        x, adapted_loss = batch.x, torch.zeros_like(real)
+        if made := self.made(step.index, step.total):
+            rows = torch.randint(made, (len(x),))
+            weights = {k: v for k, v in model.named_parameters() if v.requires_grad}
+            slopes = torch.autograd.grad(
+                real, list(weights.values()), create_graph=True, materialize_grads=True
+            )
+            adapted = {
+                name: weight - self.inner_rate * slope
+                for (name, weight), slope in zip(weights.items(), slopes, strict=True)
+            }
+            logits = torch.func.functional_call(model, adapted, self.fictitious[rows])
+            adapted_loss = F.cross_entropy(logits, self.labels[rows])
+            x = torch.cat([x, self.fictitious[rows]])[::2]
+        return {
+            "classification": real,
+            "fictitious": adapted_loss,
+            "auto-encoder": self.autoencoder.loss(x),
+        }

@@ -1,0 +1,151 @@
+"""Studies of TOFU, on the tasks that have sources."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import combinations, product
+from typing import Any
+
+from modellens import data
+from modellens._names import Profile
+from modellens.methods import Recipe, recipes
+from modellens.methods.cookbooks import digits
+from modellens.methods.cookbooks.transfer import LIGHT, STRONG
+from modellens.studies.base import Study, Trial
+
+TABLE_2 = ("erm", "reuse-pi", "finetune-pi", "multitask", "tofu", "oracle")
+AUTOMATIC = ("eiil", "george", "lff", "jtt", "xrm")
+REVIEW_PAIRS = (
+    ("food", "service"),
+    ("service", "food"),
+    ("service", "ambiance"),
+    ("ambiance", "food"),
+)
+
+
+def own_coefficients(name: str, recipe: Recipe) -> list[dict[str, Any]]:
+    """Return the values to try for a method's own coefficient, if it has one."""
+    method: Any = recipe.method
+    if name.endswith(("dann", "mmd")):
+        key = "strength" if name.endswith("dann") else "weight"
+        return [{"learner": replace(method.learner, **{key: v})} for v in (0.1, 1.0)]
+    tried: dict[str, tuple[str, Sequence[object]]] = {
+        "lff": ("q", (0.7, 0.9)),
+        "m-ada": ("stray", (200.0, 2000.0)),
+        "dg-mmld": ("weight", (0.1, 1.0)),
+        "george": ("reduction", ("hardness", "pca")),
+        "jtt": ("repeats", (10, 30)),
+    }
+    if name not in tried:
+        return [{}]
+    key, values = tried[name]
+    return [{key: value} for value in values]
+
+
+def _grid(task: data.Task, names: Sequence[str]) -> Iterator[Trial]:
+    book = recipes(task)
+    for name in names:
+        for strength, own in product(
+            (LIGHT, STRONG), own_coefficients(name, book[name])
+        ):
+            yield Trial(task, name, book[name].vary(**strength, **own), strength)
+
+
+def _each(task: data.Task, names: Sequence[str]) -> Iterator[Trial]:
+    book = recipes(task)
+    return (Trial(task, name, book[name]) for name in names)
+
+
+def colour_tuning(profile: Profile) -> Iterator[Trial]:
+    """Search every method's grid on coloured MNIST, odd to even."""
+    task = data.colored_mnist("odd", "even", profile=profile)
+    return _grid(task, list(recipes(task)))
+
+
+def review_tuning(profile: Profile) -> Iterator[Trial]:
+    """Search the grids of Table 2's methods on reviews, food to service."""
+    return _grid(data.reviews(*REVIEW_PAIRS[0], profile=profile), TABLE_2)
+
+
+def zigzag_tuning(profile: Profile) -> Iterator[Trial]:
+    """Search the settings of TOFU's last step on zigzags."""
+    task = data.zigzag_transfer(profile=profile)
+    tofu = recipes(task)["tofu"]
+    for settings, steps in product(digits.REGULARISATION, (500, 2500)):
+        settings = (
+            digits.resize(settings, steps) if profile == "quick" else tofu.settings
+        )
+        yield Trial(task, "tofu", replace(tofu, settings=settings))
+
+
+def coloured_digits(profile: Profile) -> Iterator[Trial]:
+    """TOFU's Table 2 on coloured MNIST, with every further baseline on odd to even."""
+    task = data.colored_mnist("odd", "even", profile=profile)
+    yield from _each(task, list(recipes(task)))
+    yield from _each(data.colored_mnist("even", "odd", profile=profile), TABLE_2)
+
+
+def digit_bias(profile: Profile) -> Iterator[Trial]:
+    """Keep the training data, and make the digit the bias in place of the colour."""
+    task = data.colored_mnist("even", "even", bias="digit", profile=profile)
+    return _each(task, ("erm", *AUTOMATIC, "tofu", "oracle"))
+
+
+def ablations(profile: Profile) -> Iterator[Trial]:
+    """Change one argument of TOFU at a time: Tables 4 and 6, and Figure 5."""
+    task = data.colored_mnist("odd", "even", profile=profile)
+    book = recipes(task)
+    tofu: Any = book["tofu"].method
+    learner: Any = book["finetune-pi"].method
+    longer = replace(tofu.classifiers, steps=10 * tofu.classifiers.steps)
+    unrelated = data.colored_mnist("odd", "even", bias="digit", profile=profile)
+    changes: dict[str, dict[str, Any]] = {
+        "none": {},
+        "no label conditioning": {"contrast": "pooled-mistakes"},
+        "plain triplet": {"contrast": "labels"},
+        "batch means": {"triplet": "mean"},
+        "strong classifiers": {"classifiers": longer},
+        **{f"{k} clusters": {"clusters": k} for k in (3, 5, 8)},
+        "warm start": {"warm_start": learner.learner},
+        "select by average": {"select": "average"},
+        "no shared bias": {"sources": unrelated.sources},
+    }
+    for change, arguments in changes.items():
+        yield Trial(task, "tofu", book["tofu"].vary(**arguments), {"change": change})
+
+
+def several_sources(profile: Profile) -> Iterator[Trial]:
+    """Give TOFU every subset of three sources, and its rivals all three: Table 8."""
+    task = data.multi_source_mnist(profile=profile)
+    book = recipes(task)
+    for subset in (*combinations(range(3), 1), *combinations(range(3), 2)):
+        recipe = book["tofu"].vary(sources=[task.sources[i] for i in subset])
+        listed = " ".join(f"S{i + 1}" for i in subset)
+        yield Trial(task, "tofu", recipe, {"sources": listed})
+    for name in TABLE_2:
+        listed = "S1 S2 S3" if book[name].method.uses_sources else "none"
+        yield Trial(task, name, book[name], {"sources": listed})
+
+
+def reviews(profile: Profile) -> Iterator[Trial]:
+    """TOFU's Table 2 on four pairs of aspects of CEBaB, a stand-in for BeerReview."""
+    for pair in REVIEW_PAIRS:
+        yield from _each(data.reviews(*pair, profile=profile), TABLE_2)
+
+
+def zigzags(profile: Profile) -> Iterator[Trial]:
+    """Train on TOFU's clusters of MNIST-Correlation, by three methods."""
+    task = data.zigzag_transfer(profile=profile)
+    return _each(task, ("erm", "tofu", "tofu-group-dro", "tofu-camel"))
+
+
+STUDIES = {
+    "colour-tuning": Study(colour_tuning, seeds=(0,), split="dev"),
+    "review-tuning": Study(review_tuning, seeds=(0,), split="dev"),
+    "zigzag-tuning": Study(zigzag_tuning, seeds=(0,), split="dev"),
+    "colored-mnist": Study(coloured_digits),
+    "digit-bias": Study(digit_bias),
+    "tofu-ablations": Study(ablations),
+    "multi-source": Study(several_sources),
+    "reviews": Study(reviews),
+    "zigzag-transfer": Study(zigzags),
+}
