@@ -14,6 +14,13 @@ parts:
       - file: book/patching/07_why_it_works
       - file: book/patching/08_what_matters_in_camel
       - file: book/patching/09_other_translators
+  - caption: III. Without group labels
+    chapters:
+      - file: book/transfer/10_tofu
+      - file: book/transfer/11_what_else_might_have_worked
+      - file: book/transfer/12_what_matters_in_tofu
+      - file: book/transfer/13_shortcuts_in_text
+      - file: book/transfer/14_patching_without_subgroup_labels
   - caption: Reference
     chapters:
       - file: book/reference/methods

@@ -9,20 +9,24 @@ from io import BytesIO
 from typing import Any
 
 import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import PercentFormatter
+from sklearn.decomposition import PCA
 from torch import Tensor
 
-from modellens._labels import Column
+from modellens._labels import Column, as_array
 from modellens.data import GroupedData
 from modellens.report import GroupReport
 
 __all__ = [
     "colour",
     "curves",
+    "embeddings",
     "examples",
     "group_accuracy",
     "image_rows",
@@ -43,6 +47,20 @@ COLOURS = {
     "cdat": "#332288",
     "camel": "#009E73",
     "camel-cyclegan": "#11552B",
+    "tofu": "#AA3377",
+    "tofu-camel": "#44AA99",
+    "oracle": "#222222",
+    **dict.fromkeys(("reuse", "finetune", "multitask"), "#6699CC"),
+    **dict.fromkeys(("eiil", "george", "lff", "jtt", "xrm"), "#997700"),
+    **dict.fromkeys(("m-ada", "dg-mmld"), "#8A8A8A"),
+}
+#: How the five channels of a coloured digit are drawn.
+INKS = {
+    "red": "#EE6677",
+    "green": "#228833",
+    "blue": "#66CCEE",
+    "yellow": "#CCBB44",
+    "purple": "#AA3377",
 }
 #: For series that are not methods.
 NEUTRALS = ("#222222", "#8A8A8A", "#6699CC", "#997700", "#994455", "#44AA99")
@@ -119,8 +137,7 @@ def image_rows(
             _text(name), rotation=0, ha="right", va="center", fontsize=9
         )
         for i, image in enumerate(images.detach().cpu()):
-            pixels = image.permute(1, 2, 0).squeeze(2).clamp(0, 1)
-            panels[i].imshow(pixels, cmap="gray", vmin=0, vmax=1)
+            panels[i].imshow(_pixels(image), cmap="gray", vmin=0, vmax=1)
             if captions and name in captions:
                 panels[i].set_xlabel(_text(captions[name][i]), fontsize=9)
             if heat and name in heat:
@@ -141,6 +158,22 @@ def examples(data: GroupedData, n: int = 10) -> Figure:
         ]
         rows[f"{', '.join(map(str, names))}\n{len(members):,} images"] = first.x[:]
     return image_rows(rows)
+
+
+def embeddings(panels: Mapping[str, Tensor], kinds: Column) -> Figure:
+    """Draw embeddings of the same examples by their two main axes, coloured by kind."""
+    figure, axes = new_figure(len(panels), height=3.0, squeeze=False)
+    kinds = as_array(kinds)
+    for ax, (title, points) in zip(axes[0], panels.items(), strict=True):
+        flat = PCA(2, random_state=0).fit_transform(as_array(points))
+        for i, kind in enumerate(np.unique(kinds)):
+            style = _series(kind, i) | ({"color": INKS[kind]} if kind in INKS else {})
+            ax.scatter(*flat[kinds == kind].T, s=7, alpha=0.6, lw=0, **style)
+        ax.set(title=_text(title), xlabel="First main axis", xticks=[], yticks=[])
+    axes[0, 0].set_ylabel("Second main axis")
+    entries = axes[0, 0].get_legend_handles_labels()
+    figure.legend(*entries, loc="outside right upper", frameon=False, markerscale=3)
+    return figure
 
 
 def group_accuracy(reports: Mapping[str, GroupReport]) -> Figure:
@@ -225,6 +258,13 @@ def curves(
         ax.plot(line.index, line, ms=3, **_series(name, i))
     ax.set_xlabel("Step")
     return _finish(figure, ax, ylabel, percent)
+
+
+def _pixels(image: Tensor) -> Tensor:
+    pixels = image.permute(1, 2, 0)
+    if len(image) == len(INKS):
+        pixels = pixels @ pixels.new_tensor([to_rgb(ink) for ink in INKS.values()])
+    return pixels.squeeze(2).clamp(0, 1)
 
 
 def _series(name: Hashable, position: int) -> dict[str, Any]:

@@ -54,9 +54,7 @@ def build(fresh: list[Path]) -> None:
         "--keep-going",
         "-q",
     ]
-    result = subprocess.run(
-        command, capture_output=True, text=True, check=False
-    )
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode:
         raise SystemExit(result.stdout + result.stderr)
     print(f"The book is at {(BUILD / 'html/index.html').as_uri()}")

@@ -30,15 +30,17 @@ METADATA = {
     },
     "language_info": {"name": "python", "pygments_lexer": "ipython3"},
 }
+#: Stands in a committed notebook for output that shows other people's data.
+WITHHELD = (
+    "This output shows data that is not ours to publish. Run the cell to see it.\n"
+)
 
 
 def find(name: str) -> Path:
     """Return the source of a chapter, given its number or "welcome"."""
     known = {path.stem.partition("_")[0].lstrip("0"): path for path in CHAPTERS}
     if name.lstrip("0") not in known:
-        raise SystemExit(
-            f"No chapter {name!r}. Choose from: {', '.join(known)}."
-        )
+        raise SystemExit(f"No chapter {name!r}. Choose from: {', '.join(known)}.")
     return known[name.lstrip("0")]
 
 
@@ -59,8 +61,11 @@ def execute(
         )
     notebook, _ = CoalesceStreamsPreprocessor().preprocess(notebook, {})
     notebook.metadata = nbformat.from_dict(METADATA)
+    committed = output.parent == source.parent
     for number, cell in enumerate(notebook.cells):
         cell.id = f"c{number}"
+        if committed and "shows-data" in cell.metadata.get("tags", []):
+            cell.outputs = [nbformat.v4.new_output("stream", text=WITHHELD)]
         cell.metadata = nbformat.from_dict(_published_metadata(cell))
     output.parent.mkdir(parents=True, exist_ok=True)
     nbformat.write(notebook, output)
@@ -84,13 +89,9 @@ def _published_metadata(cell: NotebookNode) -> dict[str, object]:
 
 def text_of(notebook: NotebookNode, tag: str) -> str:
     """Return the text that the cells with a tag put out."""
-    cells = (
-        cell for cell in notebook.cells if tag in cell.metadata.get("tags", [])
-    )
+    cells = (cell for cell in notebook.cells if tag in cell.metadata.get("tags", []))
     outputs = (output for cell in cells for output in cell.outputs)
-    return "".join(
-        o.get("text") or o["data"]["text/plain"] + "\n" for o in outputs
-    )
+    return "".join(o.get("text") or o["data"]["text/plain"] + "\n" for o in outputs)
 
 
 def main() -> None:

@@ -71,16 +71,10 @@ def groups() -> list[dict[str, str]]:
     for name, runs in study.groupby("method", sort=False):
         mean = runs.mean(numeric_only=True)
         translator = runs["translator"].iloc[0]
-        note = (
-            ""
-            if translator == "none" or translator in name
-            else f" ({translator})"
-        )
+        note = "" if translator == "none" or translator in name else f" ({translator})"
         ours = {"Method": f"`{name}`{note}"}
         for group in GROUPS:
-            ours[group.replace("/", " ")] = (
-                f"{100 * mean[f'accuracy {group}']:.1f}"
-            )
+            ours[group.replace("/", " ")] = f"{100 * mean[f'accuracy {group}']:.1f}"
         ours["Average"] = f"{100 * mean['average']:.1f}"
         ours["Worst"] = with_spread(runs["worst"])
         ours["Information"] = f"{mean['information']:.2f}"
@@ -88,9 +82,7 @@ def groups() -> list[dict[str, str]]:
         if name in PUBLISHED:
             metrics = [f"acc_{group.replace('/', '_')}" for group in GROUPS]
             metrics += ["aggregate_acc", "robust_acc", "mi_estimate"]
-            theirs = [
-                f"*{value:.2f}*" for value in paper_figures(name)[metrics]
-            ]
+            theirs = [f"*{value:.2f}*" for value in paper_figures(name)[metrics]]
             rows.append(dict(zip(ours, ["*paper*", *theirs], strict=True)))
     return rows
 
@@ -124,9 +116,7 @@ def refreshed(page: str) -> str:
         body = "".join(f"| {' | '.join(line)} |\n" for line in lines)
         return f"<!-- table: {match[1]} -->\n\n{body}\n<!-- end -->"
 
-    return re.sub(
-        r"<!-- table: (\w+) -->.*?<!-- end -->", table, page, flags=re.S
-    )
+    return re.sub(r"<!-- table: (\w+) -->.*?<!-- end -->", table, page, flags=re.S)
 
 
 if __name__ == "__main__":

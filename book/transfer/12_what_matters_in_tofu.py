@@ -1,0 +1,485 @@
+# %% [markdown]
+# # 12. What matters in TOFU
+#
+# **TOFU's clusters decide everything. What makes them good, and how would we know if
+# they were not?**
+#
+# You will check TOFU's theorem, and see why the label must be held fixed. You will
+# measure cluster quality, vary the number of clusters and of sources, and test the
+# selection rule. Last, you will make TOFU fail.
+#
+# You need [chapter 10](10_tofu.ipynb). The chapter takes about a minute on two CPU
+# cores, and downloads nothing.
+
+# %% tags=["parameters"]
+profile = "quick"  # or "smoke", for a test; or "paper", for a GPU
+seed = 0
+device = "auto"
+clusters = 2
+triplet = "pairwise"  # or "mean"
+rerun = False  # True repeats the stored studies, in about 15 minutes
+
+# %%
+from dataclasses import replace
+
+import modellens as ml
+import pandas as pd
+import torch
+from sklearn.metrics import mutual_info_score
+
+claim = ml.notebook.start(
+    globals(), profile="quick", clusters=2, triplet="pairwise"
+)
+task = ml.data.colored_mnist("odd", "even", profile=profile)
+recipe = ml.recipe("tofu", task).vary(clusters=clusters, triplet=triplet)
+tofu, network = recipe.method, recipe.network(task.train, seed=seed)
+common = {"seed": seed, "device": device}
+
+
+def stored(study):
+    """Return a study's runs, with seeds 0, 1 and 2."""
+    if rerun:
+        return ml.studies.run(study, profile=profile, device=device)
+    return ml.results.load(study)
+
+
+# %% [markdown]
+# ## Hold the label fixed
+#
+# TOFU contrasts right and wrong answers *within each label*. To see why, compare the
+# first two rows below, which share a label, with the last two, which mix all labels.
+
+# %%
+(source,) = task.sources
+judges = ml.discover.environment_classifiers(
+    network, source, tofu.classifiers, **common
+)
+split = ml.discover.partitions(judges, source, device=device)["E1", "E2"]
+split = split[torch.randperm(len(split), generator=torch.manual_seed(seed))]
+parts = {"one label": split[split.y == 0], "all labels": split}
+rows = {
+    f"{name}, {side}": part.where(subgroup=side)
+    for name, part in parts.items()
+    for side in ("right", "wrong")
+}
+ml.plots.show(
+    ml.plots.image_rows({k: v.x[:12] for k, v in rows.items() if len(v)}),
+    alt="For one label, the right answers are all red and the wrong ones are not. "
+    "With all labels mixed, both rows hold every colour.",
+)
+
+# %% [markdown]
+# Once the labels are mixed, both sides hold every colour. The paper's **Theorem 1**
+# makes this exact. Let $\bar{Z}$ be the mean of the unstable feature over a batch. Draw
+# two batches of right answers and one of wrong answers, all with one label. If the
+# batches are large enough, then
+#
+# $$
+# \lVert \bar{Z}(\text{right}_1) - \bar{Z}(\text{right}_2) \rVert <
+# \lVert \bar{Z}(\text{right}_1) - \bar{Z}(\text{wrong}) \rVert .
+# $$
+#
+# So the unstable feature itself satisfies the triplet loss. We can check that in the
+# smallest possible world: a binary label $Y$, and one binary feature $Z$. They agree
+# 90% of the time where the classifier was trained, and 80% where it is tested. The
+# theory has the classifier *draw* its answer from the probabilities that it learned.
+
+# %%
+rng = torch.Generator().manual_seed(seed)
+
+
+def flipped(bits, keep):
+    return bits ^ (torch.rand(bits.shape, generator=rng) > keep)
+
+
+y = torch.rand(400_000, generator=rng) > 0.5
+z = flipped(y, keep=0.8)
+right = flipped(z, keep=0.9) == y
+
+
+def distances(rows, size):
+    """Return the theorem's two sides, as means over 300 draws of the batches."""
+
+    def z_bar(side):
+        pool = z[rows & side].float()
+        return pool[torch.randint(len(pool), (300, size), generator=rng)].mean(
+            1
+        )
+
+    anchor = z_bar(right)
+    return [
+        (anchor - z_bar(side)).abs().mean().item() for side in (right, ~right)
+    ]
+
+
+sizes = [1, 4, 16, 64, 256, 1024]
+worlds = {"one label": y, "all labels": y | ~y}
+sides = {
+    k: torch.tensor([distances(v, n) for n in sizes]) for k, v in worlds.items()
+}
+
+figure, axes = ml.plots.new_figure(2, height=2.6, sharey=True)
+for ax, (name, values) in zip(axes, sides.items(), strict=True):
+    ax.plot(sizes, values[:, 1], "o-", color="black", label="right to wrong")
+    ax.plot(sizes, values[:, 0], "s--", color="grey", label="right to right")
+    ax.set(title=name, xscale="log", xlabel="Batch size")
+axes[0].set_ylabel("Distance between means")
+axes[1].legend(frameon=False)
+ml.plots.show(
+    figure,
+    alt="With one label, the distance from right to wrong stays near 0.67 while "
+    "that from right to right falls to zero. With all labels, both fall to zero.",
+)
+
+# %% [markdown]
+# With one label, the two distances part for good. By Bayes' rule, $Z$ agrees with the
+# label for 36/37 of the right answers and 4/13 of the wrong ones, so the upper line
+# ends at their difference. For the other label the difference has the opposite sign.
+# Mix the labels, and it cancels.
+
+# %% tags=["nbval-check-output"]
+(near, far), (_, pooled) = (values[-1] for values in sides.values())
+claim(
+    "Right to wrong ends at 36/37 - 4/13", far - (36 / 37 - 4 / 13), -0.01, 0.01
+)
+claim("Right to right ends near zero", near, 0, 0.01)
+claim("With mixed labels, the contrast is gone", pooled, 0, 0.03)
+
+# %% [markdown]
+# ## Three embeddings
+#
+# Does it matter in practice? We learn the embedding three ways: as TOFU does, with the
+# labels mixed, and by a *plain* triplet loss that draws each source class together and
+# never looks at a mistake. In which panels do the colours separate?
+
+# %%
+contrasts = {
+    "TOFU": "mistakes",
+    "labels mixed": "pooled-mistakes",
+    "plain triplet": "labels",
+}
+encoders = {
+    name: replace(tofu, contrast=contrast).encoder(network, **common)
+    for name, contrast in contrasts.items()
+}
+some = task.dev[::6]
+points = {
+    k: ml.metrics.logits(v, some, device=device) for k, v in encoders.items()
+}
+ml.plots.show(
+    ml.plots.embeddings(points, some.attributes["colour"]),
+    alt="Three embeddings of even digits. TOFU's has a tight clump for each colour. "
+    "With mixed labels the colours overlap.",
+)
+
+# %% [markdown]
+# EMBED_PROSE
+#
+# ## Measuring clusters
+#
+# Where the true subgroups are known, three scores compare clusters with them. Each is a
+# share of *mutual information*, $I$, out of an entropy, $H$:
+#
+# - **Homogeneity** is $I / H(\text{truth})$. It is 1 if no cluster mixes colours.
+# - **Completeness** is $I / H(\text{clusters})$. It is 1 if no colour is split.
+# - The **V-measure** is their harmonic mean.
+
+
+# %%
+def v_measure(truth, found):
+    shared = mutual_info_score(truth, found)
+    entropies = mutual_info_score(truth, truth) + mutual_info_score(
+        found, found
+    )
+    return 2 * shared / entropies
+
+
+# %% [markdown]
+# We find each score within every class, and take the mean. The last row is the best
+# that two clusters can do: the usual colour against the rest. The paper's V-measures
+# are from its Table 4. It does not define its rival embedding, so our plain triplet is
+# a guess at that.
+
+# %%
+inferred = {
+    name: ml.discover.kmeans_clusters(
+        encoder, [task.train, task.val], clusters, **common
+    )
+    for name, encoder in encoders.items()
+}
+groupings = {name: train for name, (train, _) in inferred.items()}
+groupings["ideal"] = task.train.regroup((task.train.y != task.train.z).long())
+quality = pd.DataFrame(
+    {k: ml.metrics.cluster_quality(v, task.train) for k, v in groupings.items()}
+).T
+
+paper = ml.results.published("tofu", table=4)
+paper = paper.query("setting == 'odd->even' and metric == 'v_measure'")
+paper = paper.set_index("method")["value"].rename({"TRP": "plain triplet"})
+quality.round(2).assign(paper=paper).fillna("")
+
+# %% tags=["nbval-check-output"]
+classes = [task.train.y == c for c in range(task.train.n_classes)]
+ours = [v_measure(task.train.z[c], groupings["TOFU"].z[c]) for c in classes]
+v = quality["v_measure"]
+mismatch = abs(sum(ours) / len(ours) - v["TOFU"])
+claim("Our V-measure equals the package's", mismatch, 0, 1e-6)
+claim("TOFU's clusters are nearly ideal", v["TOFU"] / v["ideal"], 0.9, 1.01)
+claim(
+    "With mixed labels they are worse", v["TOFU"] - v["labels mixed"], 0.1, 0.85
+)
+claim("So are the plain triplet's", v["TOFU"] - v["plain triplet"], 0.05, 0.85)
+
+# %% [markdown]
+# Homogeneity is well below 1 even for the ideal split, since one cluster must hold four
+# colours. So read a score against what is possible, and not against 1.
+#
+# ## From clusters to accuracy
+#
+# These **stored** runs change one argument of TOFU at a time, with three seeds each.
+# See how closely the accuracy follows the V-measure.
+
+# %%
+runs = stored("tofu-ablations")
+table = ml.results.summarise(runs, ["average"], by=["change"])
+table["v_measure"] = runs.groupby("change")["v_measure"].mean().round(2)
+table
+
+# %% tags=["nbval-check-output"]
+cost = table.loc["none", "average"] - table["average"]
+more = cost.filter(like=" clusters")
+claim("Stored: mixing the labels costs", cost["no label conditioning"], 8, 60)
+claim("Stored: so does a plain triplet", cost["plain triplet"], 3, 60)
+claim("Stored: and selecting by the average", cost["select by average"], 10, 60)
+claim("Stored: more clusters change little", more.abs().max(), 0, 4)
+claim("Stored: as does the warm start", abs(cost["warm start"]), 0, 3)
+
+# %% [markdown]
+# ABLATION_PROSE
+#
+# ## Can we trust the selection rule?
+#
+# TOFU selects by the worst inferred group of *biased* validation data. The paper claims
+# that this score follows test accuracy. We try four learning rates on TOFU's clusters,
+# and score every checkpoint of every run. A useful rule would give a rising line.
+
+# %%
+train, val = inferred["TOFU"]
+scores = []
+
+
+def note(step, model):
+    seen = ml.evaluate(model, val, device=device)
+    real = ml.evaluate(model, task.test, device=device).average
+    scores.append((seen.worst, seen.average, real))
+
+
+for factor in (0.03, 0.1, 0.3, 1):
+    settings = replace(recipe.settings, lr=factor * recipe.settings.lr)
+    ml.fit(
+        network, train, tofu.then, settings=settings, on_check=note, **common
+    )
+rules = ["worst inferred group", "average"]
+scores = 100 * pd.DataFrame(scores, columns=[*rules, "test"])
+
+figure, axes = ml.plots.new_figure(2, height=2.8, sharey=True)
+for ax, rule in zip(axes, rules, strict=True):
+    ax.scatter(
+        scores[rule], scores["test"], s=14, color=ml.plots.colour("tofu")
+    )
+    ax.set_xlabel(f"Validation: {rule}, %")
+axes[0].set_ylabel("Test accuracy, %")
+ml.plots.show(
+    figure,
+    alt="Test accuracy against two validation scores. It rises steadily with the "
+    "worst inferred group, and not with the average.",
+)
+
+# %% tags=["nbval-check-output"]
+link = scores.corr()["test"]
+picked = scores["test"][scores[rules].idxmax()].to_numpy()
+claim("The worst inferred group follows the test", link[rules[0]], 0.9, 1)
+claim("Its pick is near the best", scores["test"].max() - picked[0], 0, 5)
+claim("The average's pick is far worse", picked[0] - picked[1], 8, 65)
+
+# %% [markdown]
+# The worst inferred group is a good guide. The average is not: its highest scores
+# belong to checkpoints that still use the colour.
+#
+# ## Several sources
+#
+# One source may show only part of a bias. Here the target has three colours, and each
+# of three sources has only two of them.
+
+# %%
+multi = ml.data.multi_source_mnist(profile=profile)
+rows = {f"S{i}": each for i, each in enumerate(multi.sources, start=1)}
+rows = {
+    k: v.hide_annotations() for k, v in (rows | {"target": multi.train}).items()
+}
+ml.plots.show(
+    ml.plots.image_rows(
+        {k: v.balanced(12 // v.n_classes).x[:] for k, v in rows.items()}
+    ),
+    alt="Three sources, in red and blue, red and green, and blue and green. The "
+    "target's digits come in all three colours.",
+)
+
+# %% [markdown]
+# TOFU runs S.1 and S.2 within each source, and learns one embedding from all their
+# cells. The **stored** runs give it every subset of the sources.
+
+# %%
+runs = stored("multi-source")
+runs["name"] = runs["method"].where(
+    runs["method"] != "tofu", "tofu-" + runs["sources"]
+)
+paper = ml.results.published("tofu", table=8).query(
+    "setting == 'all_three_sources'"
+)
+paper = paper.set_index(paper["method"].str.lower())["value"] / 100
+names = {
+    "tofu": "tofu-S1 S2 S3",
+    "reuse": "reuse-pi",
+    "finetune": "finetune-pi",
+}
+ml.plots.show(
+    ml.plots.seeds(runs, "average", by="name", paper=dict(paper.rename(names))),
+    alt="Test accuracy with every subset of three sources. With all three, TOFU "
+    "is level with the oracle. With one it is well behind.",
+)
+
+# %% tags=["nbval-check-output"]
+mean = runs.groupby("name")["average"].mean()
+alone = mean[["tofu-S1", "tofu-S2", "tofu-S3"]]
+full = mean["tofu-S1 S2 S3"]
+claim(
+    "Stored: three sources are near the oracle",
+    mean["oracle"] - full,
+    -0.03,
+    0.03,
+)
+claim("Stored: and well above any one", full - alone.max(), 0.05, 0.5)
+
+# %% [markdown]
+# SOURCES_PROSE
+#
+# ## When it fails
+#
+# Now we give TOFU a source with the *wrong* bias: the one from chapter 11, in which the
+# digit is unstable. The target's shortcut is still the colour.
+
+# %%
+unrelated = ml.data.colored_mnist("odd", "even", bias="digit", profile=profile)
+misled = recipe.vary(sources=unrelated.sources).fit(task, **common)
+result = ml.evaluate(misled.model, task.test, device=device).average
+print(f"Worst inferred group in validation: {misled.val_score:.1%}")
+print(f"Test accuracy: {result:.1%}")
+
+# %% tags=["nbval-check-output"]
+claim("With an unrelated source, TOFU fails", result, 0.05, 0.35)
+claim("Its own score looks better than ever", misled.val_score, 0.7, 1)
+claim("Stored: it fails with every seed", cost["no shared bias"], 35, 65)
+
+# %% [markdown]
+# TOFU is back with ERM, and its validation score is higher than when it worked. The
+# rule of the last section is only as good as the clusters. **Look at a few examples
+# from each cluster.** If you cannot say what sets them apart, or if it is not a
+# feature that you want ignored, do not use them. Then try an automatic method from
+# [chapter 11](11_what_else_might_have_worked.ipynb), or label a validation set.
+#
+# ## Summary
+#
+# - The contrast between right and wrong answers shows the bias only within a label.
+# - Accuracy follows cluster quality. The number of clusters matters much less.
+# - Sources that each show part of a bias can be combined.
+# - The worst inferred group is a good score if the clusters are right, and cannot tell
+#   you whether they are.
+#
+# ## Check yourself
+#
+# <details><summary>1. Give every example a cluster of its own. What are the homogeneity
+# and the completeness?</summary>
+#
+# Homogeneity is 1, since no cluster mixes colours. Completeness is near 0, since every
+# colour is split. That is why we need both.
+#
+# </details>
+#
+# <details><summary>2. Why can too many clusters hurt the last step?</summary>
+#
+# Small clusters are easily memorised, and their losses are noisy. A hard maximum also
+# chases any cluster that has gathered the wrong labels, which no model can get right.
+#
+# </details>
+#
+# <details><summary>3. The theorem is about means of large batches. Which form of the
+# triplet loss does it cover?</summary>
+#
+# The paper's, "mean". The pairwise form asks more: that single examples be apart. That
+# is also what k-means needs.
+#
+# </details>
+#
+# ## Exercises
+#
+# **1. Work out the contrast.** A classifier learned that $Z$ agrees with $Y$ with
+# chance `trained`, and draws its answer accordingly. It is tested where the chance is
+# `tested`. Return the chance that $Z$ agrees with $Y$ among its right answers, and
+# among its wrong ones. For 0.9 and 0.8 you should get 36/37 and 4/13. What if the two
+# environments are swapped?
+
+
+# %% tags=["exercise"]
+def agreement(trained, tested):
+    """Return two floats: among right answers, and among wrong ones."""
+
+
+# %% tags=["solution"]
+def agreement(trained, tested):
+    """Return two floats: among right answers, and among wrong ones."""
+    # The answer follows Z with chance `trained`, and is then right if Z agrees.
+    right = tested * trained + (1 - tested) * (1 - trained)
+    return tested * trained / right, tested * (1 - trained) / (1 - right)
+
+
+# %% tags=["check"]
+for got, expected in zip(agreement(0.9, 0.8), (36 / 37, 4 / 13), strict=True):
+    assert abs(got - expected) < 1e-9
+assert abs(agreement(0.8, 0.9)[1] - 9 / 13) < 1e-9
+print("Correct.")
+
+# %% [markdown]
+# **2. Inspect clusters without labels.** Write a summary that would have caught the
+# failure above. For one class, return each cluster's mean ink in each channel, of shape
+# `(clusters, 5)`. Good clusters give very different rows. The misled run's should look
+# alike.
+
+
+# %% tags=["exercise"]
+def ink_by_cluster(data):
+    """Return a tensor with a row for each subgroup of the data."""
+
+
+# %% tags=["solution"]
+def ink_by_cluster(data):
+    """Return a tensor with a row for each subgroup of the data."""
+    ink = data.x[:].mean((2, 3))
+    return torch.stack([ink[data.z == z].mean(0) for z in data.z.unique()])
+
+
+# %% tags=["check"]
+first_class = task.train.y == 0
+by_colour = ink_by_cluster(task.train[first_class])
+assert (by_colour > 0).sum(1).max() == 1  # a true subgroup has one colour
+print("Correct.")
+for name, data in {"TOFU": train, "misled": misled.inferred}.items():
+    print(name, ink_by_cluster(data[first_class]).numpy().round(3), sep="\n")
+
+# %% [markdown]
+# ## Further reading
+#
+# - Bao, Chang and Barzilay, [TOFU](https://arxiv.org/abs/2106.07847). This chapter
+#   follows their Theorem 1, their Tables 4, 6 and 8, and their Figures 5 to 7.
+# - The package's `tests/discover/test_theory.py` checks the paper's propositions on
+#   random distributions.
