@@ -15,6 +15,11 @@ def full_digits():
 
 
 @pytest.fixture(scope="session")
+def colours():
+    return ml.data.colored_mnist(profile="smoke")
+
+
+@pytest.fixture(scope="session")
 def points():
     """Two features: a noisy copy of the label, and a clean copy of the subgroup."""
     rng = torch.Generator().manual_seed(0)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pandas as pd
 import pytest
 
@@ -50,7 +52,15 @@ def test_published_figures():
 
 
 @pytest.mark.parametrize("name", ml.studies.STUDIES)
-def test_stored_runs_are_those_that_the_study_would_repeat(name):
+def test_stored_runs_are_those_that_the_study_would_repeat(name, monkeypatch):
+    reviews = ml.data.reviews  # the real ones would have to be downloaded
+    monkeypatch.setattr(
+        ml.data,
+        "reviews",
+        lambda *pair, profile: replace(
+            reviews(*pair, profile="smoke"), profile=profile
+        ),
+    )
     study, stored = ml.studies.STUDIES[name], ml.results.load(name)
     planned = [
         (trial.method, repr(trial.recipe), seed)

@@ -145,3 +145,20 @@ def test_a_paired_interval_counts_only_disagreements():
         [0.05 - margin, 0.05 + margin], abs=0.002
     )
     assert table.loc[1, ["low", "high"]].tolist() == [0, 0]
+
+
+def test_copies_of_an_example_do_not_narrow_an_interval_over_units():
+    y, right = np.arange(400) % 2, np.arange(400) % 10 < 7
+    first, second = np.where(right, y, 1 - y), y
+
+    def widths(times, **options):
+        columns = [np.repeat(each, times) for each in (y, first, second)]
+        tables = (
+            group_report(*columns[:2], **options).table,
+            paired_difference(*columns, **options),
+        )
+        return np.concatenate([table["high"] - table["low"] for table in tables])
+
+    by_units = widths(9, unit=np.repeat(np.arange(400), 9))
+    assert by_units == pytest.approx(widths(1), rel=0.12)
+    assert by_units == pytest.approx(3 * widths(9), rel=0.12)

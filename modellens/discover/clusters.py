@@ -6,11 +6,12 @@ a cluster has one number in every split. Clusters are numbered from the largest 
 
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from sklearn.base import TransformerMixin, clone
 from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
 from sklearn.metrics import silhouette_score
@@ -23,7 +24,7 @@ from modellens._runtime import Device, derive_seed
 from modellens.data import GroupedData
 from modellens.metrics import features, logits
 
-Reduction = Literal["hardness", "pca", "umap"]
+Reduction = Literal["hardness", "pca"] | TransformerMixin
 Points = NDArray[np.float64]
 
 
@@ -68,10 +69,11 @@ def george_clusters(
 
     This is GEORGE (Sohoni et al., arXiv 2011.12945). Each class gets the number of
     clusters, from 2 to ``most``, with the highest silhouette. "hardness" reduces an
-    example to the margin of its own class's logit. "pca" and "umap" reduce its
-    features to two numbers, and "umap" needs the ``umap-learn`` package.
+    example to the margin of its own class's logit. "pca" reduces its features to two
+    numbers. Any scikit-learn transformer will do too, such as ``umap.UMAP()``.
     """
-    check_name("reduction", reduction, get_args(Reduction))
+    if isinstance(reduction, str):
+        check_name("reduction", reduction, ("hardness", "pca"))
     seed = derive_seed(seed, "george")
 
     def describe(data: GroupedData) -> Tensor:
@@ -82,7 +84,8 @@ def george_clusters(
         return scores.gather(1, y) - rival
 
     def fit(x: Points) -> Any:
-        reducer = _reducer(reduction, min(2, *x.shape), seed)
+        named = isinstance(reduction, str)
+        reducer = PCA(min(2, *x.shape), random_state=seed) if named else clone(reduction)
         with warnings.catch_warnings(action="ignore"):  # some sizes suit the data badly
             reduced = reducer.fit_transform(x)
             sizes = range(2, min(most, len(x) - 1) + 1) or [1]
@@ -95,16 +98,6 @@ def george_clusters(
         return make_pipeline(reducer, best)
 
     return _regroup(splits, list(map(describe, splits)), fit, per_class=True)
-
-
-def _reducer(reduction: Reduction, size: int, seed: int) -> Any:
-    if reduction != "umap":
-        return PCA(size, random_state=seed)
-    try:
-        from umap import UMAP
-    except ImportError:
-        raise ImportError("This reduction needs: pip install umap-learn") from None
-    return UMAP(n_components=size, n_neighbors=10, min_dist=0, random_state=seed)
 
 
 def _silhouette(x: Points, cluster: NDArray[np.intp], seed: int) -> float:

@@ -107,7 +107,7 @@ class EIIL(AfterERM):
 class GEORGE(AfterERM):
     """Cluster ERM's features (Sohoni et al., arXiv 2011.12945), then GroupDRO."""
 
-    #: "hardness", "pca" or "umap". See `modellens.discover.george_clusters`.
+    #: "hardness", "pca" or a transformer. See `modellens.discover.george_clusters`.
     reduction: Reduction = "hardness"
     #: The most clusters that a class may get.
     most: int = 10

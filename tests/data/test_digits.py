@@ -46,7 +46,7 @@ def test_no_digit_is_in_two_splits(full_digits):
     assert len(set().union(*splits)) == 60_000
 
 
-@pytest.mark.parametrize("name", ml.data.TASKS)
+@pytest.mark.parametrize("name", ["mnist-correlation", "mnist-three-subgroups"])
 def test_counterparts_differ_only_by_a_mark(name):
     data = ml.data.load(name, profile="smoke").train
     versions = data.counterparts[:]

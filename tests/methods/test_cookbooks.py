@@ -44,6 +44,22 @@ def test_quick_recipes_are_the_winners_on_development_data(digits, name):
     assert repr(ml.recipe(name, digits, profile="quick")) in set(winners["recipe"])
 
 
+@pytest.mark.parametrize(
+    ("study", "dataset", "figure"),
+    [
+        ("colour-tuning", "colored-mnist-even-odd", "average"),
+        ("review-tuning", "reviews-service-food", "average"),
+        ("zigzag-tuning", "zigzag-transfer", "worst"),
+    ],
+)
+def test_recipes_with_sources_are_the_winners_too(study, dataset, figure):
+    book = ml.recipes(ml.data.load(dataset, profile="smoke"), profile="quick")
+    for name, tried in ml.results.load(study).groupby("method"):
+        winners = tried[tried[figure] == tried[figure].max()]
+        assert set(tried["split"]) == {"dev"}
+        assert repr(book[name]) in set(winners["recipe"])
+
+
 def test_misspelt_or_inapplicable_names_list_the_valid_ones(digits):
     with pytest.raises(ValueError, match=r"Unknown method 'gdro'. Choose from: erm, "):
         ml.recipe("gdro", digits)
