@@ -125,7 +125,12 @@ def image_rows(
     height = len(rows) * min(1.2, (WIDTH - 1.4) / columns) + 0.1
     height += 0.25 * len(captions or {})
     snug = ConstrainedLayoutEngine(
-        w_pad=0.01, h_pad=0.02, wspace=0, hspace=0, compress=True
+        w_pad=0.01,
+        h_pad=0.02,
+        wspace=0,
+        hspace=0,
+        compress=True,
+        rect=(0.01, 0, 0.98, 1),
     )
     figure, axes = plt.subplots(
         len(rows), columns, figsize=(WIDTH, height), squeeze=False, layout=snug

@@ -85,7 +85,9 @@ def george_clusters(
 
     def fit(x: Points) -> Any:
         named = isinstance(reduction, str)
-        reducer = PCA(min(2, *x.shape), random_state=seed) if named else clone(reduction)
+        reducer = (
+            PCA(min(2, *x.shape), random_state=seed) if named else clone(reduction)
+        )
         with warnings.catch_warnings(action="ignore"):  # some sizes suit the data badly
             reduced = reducer.fit_transform(x)
             sizes = range(2, min(most, len(x) - 1) + 1) or [1]

@@ -55,7 +55,7 @@ class TOFU(Discovering, WithSources):
     #: Another: select on the worst cluster of the training and validation data.
     select_on_training: bool = False
 
-    default_settings = Settings(steps=500, lr=0.01, weight_decay=2.0, checks=10)
+    default_settings = Settings(steps=500, lr=3e-3, weight_decay=0.5, checks=10)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,6 +1,6 @@
 """Recipes for the tasks that have sources.
 
-No recipe but the last three sees a subgroup of the target, in training or selection.
+On colours and texts, only "oracle", "balanced" and "dfr" see the target's subgroups.
 The ``quick`` settings are the winners of the "colour-tuning" study (odd to even) and
 the "review-tuning" study (food to service). Other pairs of tasks use them unchanged.
 """
@@ -27,22 +27,39 @@ from modellens.training.selection import Rule
 T = TypeVar("T")
 
 #: Two strengths of regularisation, for any method on either kind of data.
-LIGHT = {"lr": 0.003, "weight_decay": 0.5}
-STRONG = {"lr": 0.01, "weight_decay": 2.0}
+LIGHT: dict[str, Any] = {"lr": 0.003, "weight_decay": 0.5}
+STRONG: dict[str, Any] = {"lr": 0.01, "weight_decay": 2.0}
 
 
 def colours(task: Task, profile: Profile) -> dict[str, Recipe]:
     """Return the recipes for coloured digits, and other small images."""
-    settings = Settings(steps=500, batch_size=160, checks=10)
-    book = _recipes(task, settings, tiny_cnn)
-    winners: dict[str, dict[str, Any]] = {}
-    book = {name: each.vary(**winners.get(name, LIGHT)) for name, each in book.items()}
+    book = _recipes(
+        task, Settings(steps=500, batch_size=160, checks=10, **LIGHT), tiny_cnn
+    )
+    winners: dict[str, dict[str, Any]] = {
+        "erm": STRONG,
+        "reuse-pi": STRONG,
+        "reuse-dann": {"learner": DANN(strength=0.1)},
+        "reuse-c-dann": STRONG,
+        "reuse-mmd": {"learner": MMD(weight=0.1)},
+        "finetune-dann": {"learner": DANN(strength=0.1), **STRONG},
+        "finetune-c-dann": STRONG,
+        "finetune-mmd": {"learner": MMD(weight=0.1), **STRONG},
+        "multitask": STRONG,
+        "m-ada": {"stray": 200.0},
+        "dg-mmld": STRONG,
+        "george": STRONG,
+        "jtt": {"repeats": 30},
+    }
+    book |= {name: book[name].vary(**changes) for name, changes in winners.items()}
     return _sized(book, profile, tofu_cnn, weight_decay=0.01)
 
 
 def text(task: Task, profile: Profile) -> dict[str, Recipe]:
     """Return the recipes for texts. Only those of the paper's Table 2 are tuned."""
-    book = _recipes(task, Settings(steps=300, batch_size=64, checks=10), text_cnn)
+    book = _recipes(
+        task, Settings(steps=300, batch_size=64, checks=10, **STRONG), text_cnn
+    )
     # A token is learned within a few steps, and the words soon after.
     judges = Settings(steps=20, batch_size=64, lr=3e-3, checks=1)
     learner = PI(classifiers=judges, settings=replace(judges, steps=300))
@@ -50,8 +67,7 @@ def text(task: Task, profile: Profile) -> dict[str, Recipe]:
     book["tofu"] = book["tofu"].vary(classifiers=judges, embedding=embedding)
     for name in ("reuse-pi", "finetune-pi", "multitask"):
         book[name] = book[name].vary(learner=learner)
-    winners: dict[str, dict[str, Any]] = {}
-    book = {name: each.vary(**winners.get(name, LIGHT)) for name, each in book.items()}
+    book["reuse-pi"] = book["reuse-pi"].vary(**LIGHT)
     return _sized(book, profile, tofu_text_cnn, weight_decay=0.001)
 
 
