@@ -24,6 +24,7 @@ parts:
   - caption: Reference
     chapters:
       - file: book/reference/methods
+      - file: book/reference/data
       - file: book/reference/results
       - file: book/reference/running
       - file: book/reference/api

@@ -8,7 +8,9 @@ dependencies:
   - matplotlib
   - pandas
   - scikit-learn
+  - pooch
   - tqdm
+  - transformers
   - jupyter-book<2
   - sphinx-book-theme=1.2.0
   - pydata-sphinx-theme=0.16.1

@@ -82,6 +82,16 @@ claim("On one group the model is little better than a coin", worst, 0.2, 0.75)
 # 8. [What matters in CAMEL](patching/08_what_matters_in_camel.ipynb)
 # 9. [Other translators](patching/09_other_translators.ipynb)
 #
+# **Part III, without group labels,** follows
+# [Bao, Chang and Barzilay](https://arxiv.org/abs/2106.07847). Their method, TOFU,
+# finds the subgroups by learning the shortcut on a related task.
+#
+# 10. [TOFU](transfer/10_tofu.ipynb)
+# 11. [What else might have worked](transfer/11_what_else_might_have_worked.ipynb)
+# 12. [What matters in TOFU](transfer/12_what_matters_in_tofu.ipynb)
+# 13. [Shortcuts in text](transfer/13_shortcuts_in_text.ipynb)
+# 14. [Patching without labels](transfer/14_patching_without_subgroup_labels.ipynb)
+#
 # ## Ways through it
 #
 # | If you want to | Read |
@@ -90,6 +100,7 @@ claim("On one group the model is little better than a coin", worst, 0.2, 0.75)
 # | Audit a model that you already have | 1, 2 and 4 |
 # | Try the cheapest remedies first | 1, 3 and 4 |
 # | Check the arguments of CAMEL's paper | 2, then 5 to 9 |
+# | Work without subgroup labels | 1 and 3, then 10 to 14 |
 #
 # You need basic PyTorch, and nothing of this field. Each chapter is a notebook that
 # runs alone, in a few minutes on two CPU cores. It writes its key idea out in plain

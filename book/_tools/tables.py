@@ -10,6 +10,7 @@ import re
 import modellens as ml
 import pandas as pd
 from book._tools.execute import ROOT
+from modellens.studies.transfer import TABLE_2
 
 PAGES = [ROOT / "README.md", ROOT / "book/reference/results.md"]
 #: The methods of the paper's Table 2, by the package's names.
@@ -19,6 +20,12 @@ PUBLISHED = {
     "cdat": "CDAT",
     "group-dro": "GDRO",
     "camel-cyclegan": "CAMEL",
+}
+#: What TOFU's paper calls its tasks.
+SETTINGS = {
+    "colored-mnist-odd-even": "odd->even",
+    "colored-mnist-even-odd": "even->odd",
+    "multi-source-mnist": "all_three_sources",
 }
 GROUPS = ["even/clean", "even/zigzag", "odd/clean", "odd/zigzag"]
 
@@ -87,6 +94,47 @@ def groups() -> list[dict[str, str]]:
     return rows
 
 
+def transfer() -> list[dict[str, str]]:
+    """TOFU and its main rivals on every pair of tasks, with the paper's figures."""
+    names = ("colored-mnist", "multi-source", "reviews")
+    runs = pd.concat(map(ml.results.load, names))
+    runs = runs[runs["sources"].fillna("none").isin(["none", "S1 S2 S3"])]
+    figures = ml.results.published("tofu").query(
+        "metric == 'test_acc' and table != '6'"
+    )
+    theirs = figures.set_index(["setting", figures["method"].str.lower()])["value"]
+    rows = []
+    for dataset, part in runs.groupby("dataset", sort=False):
+        row = {"Task": f"`{dataset}`"}
+        for name in TABLE_2:
+            published = theirs.get((SETTINGS.get(dataset), name.removesuffix("-pi")))
+            ours = with_spread(part[part["method"] == name]["average"])
+            row[f"`{name}`"] = ours if published is None else f"{ours} ({published})"
+        rows.append(row)
+    return rows
+
+
+def without_labels() -> list[dict[str, str]]:
+    """The main results that need no subgroup label."""
+    rows = []
+    for study, dataset, name, figure in (
+        ("colored-mnist", "colored-mnist-odd-even", "tofu", "average"),
+        ("reviews", "reviews-service-food", "tofu", "average"),
+        ("zigzag-transfer", "zigzag-transfer", "tofu-camel", "worst"),
+    ):
+        runs = ml.results.load(study)
+        scores = runs[runs["dataset"] == dataset].groupby("method")[figure]
+        rows.append(
+            {
+                "Task": f"`{dataset}`",
+                "Accuracy, %": "worst group" if figure == "worst" else "average",
+                "`erm`": with_spread(scores.get_group("erm")),
+                "With a source task": f"{with_spread(scores.get_group(name))} (`{name}`)",
+            }
+        )
+    return rows
+
+
 def studies() -> list[dict[str, str]]:
     """What each stored study holds."""
     rows = []
@@ -104,7 +152,10 @@ def studies() -> list[dict[str, str]]:
     return rows
 
 
-TABLES = {"headline": headline, "groups": groups, "studies": studies}
+TABLES = {
+    table.__name__: table
+    for table in (headline, without_labels, groups, transfer, studies)
+}
 
 
 def refreshed(page: str) -> str:

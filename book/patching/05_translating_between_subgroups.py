@@ -121,8 +121,8 @@ history = cyclegan.history.set_index("step")
 losses = {name: history[name] for name in ("adversarial", "cycle", "critic")}
 ml.plots.show(
     ml.plots.curves(losses, "Loss"),
-    alt="Three loss curves of a CycleGAN. They wander and then level off, well "
-    "above zero.",
+    alt="Three loss curves of a CycleGAN. They wander, with no trend "
+    "towards zero.",
 )
 
 # %% [markdown]

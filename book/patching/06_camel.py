@@ -133,9 +133,7 @@ cases.assign(loss=consistency(p[:, 0], p[:, 1:])).round(3)
 
 # %%
 def first_loss(model, batch, weight):
-    x = torch.cat(
-        [batch.x[:, None], batch.copies], dim=1
-    )  # (n, 1 + k, 1, 28, 28)
+    x = torch.cat([batch.x[:, None], batch.copies], dim=1)  # (n, 1 + k, ...)
     logits = model(x.flatten(0, 1)).unflatten(0, x.shape[:2])
     p = logits.softmax(-1)
     classification = F.cross_entropy(logits[:, 0], batch.y)

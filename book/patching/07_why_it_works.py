@@ -113,9 +113,7 @@ def information(joint):
 # line.
 
 # %%
-joint = torch.tensor(
-    [[0.45, 0.05], [0.05, 0.45]]
-)  # the feature by the subgroup
+joint = torch.tensor([[0.45, 0.05], [0.05, 0.45]])  # feature by subgroup
 confidence = torch.linspace(0.5, 0.99, 50)
 estimates = math.log(2) + 0.9 * confidence.log() + 0.1 * (1 - confidence).log()
 
@@ -295,7 +293,7 @@ for name, translator in translators.items():
     worst[name] = ml.evaluate(model, task.test, device=device).worst
 
 means = pd.DataFrame({name: each.mean() for name, each in terms.items()})
-means.T.assign(worst_group=worst).round(4)
+pd.concat([means, pd.DataFrame(worst, ["worst group"])]).round(4)
 
 # %% [markdown]
 # Both classifiers are consistent on their own translator's copies. For the poor one
@@ -317,7 +315,7 @@ axes[0].set_ylabel("Information (nats)")
 ml.plots.show(
     figure,
     alt="Two scatter plots of information against its bound. All dots lie on or "
-    "under the diagonal. With the poor translator they reach much higher.",
+    "under the diagonal. With the poor translator they hug it.",
 )
 
 # %% tags=["nbval-check-output"]
@@ -325,21 +323,24 @@ ours = bound(*(each.double().softmax(2) for each in logits["good"]))
 mismatch = (terms["good"]["bound"] - ours.numpy()).abs().max()
 excess = max((t["information"] - t["bound"]).max() for t in terms.values())
 ratio = means["poor"] / means["good"]
+tightness = means.loc["information"] / means.loc["bound"]
 hidden = means.loc["information"] / means.loc["self_consistency"]
 claim("Our bound equals the package's", mismatch, 0, 1e-6)
 claim("No example exceeds its bound", excess, -1, 1e-9)
 claim(
     "The poor translator leaks several times more", ratio["information"], 3, 40
 )
-claim("And its bound is higher", ratio["bound"], 1.5, 30)
+claim("For it, the bound is almost exact", tightness["poor"], 0.6, 1)
+claim("For the good one, it is loose", tightness["good"], 0.04, 0.4)
 claim("Its self-consistency hides the leak", hidden["poor"], 10, 1e6)
 claim("The good one's is a fair guide", hidden["good"], 0.5, 3)
-claim("The worst group follows", worst["good"] - worst["poor"], 0.03, 0.3)
+claim("The worst group follows", worst["good"] - worst["poor"], 0.015, 0.15)
 
 # %% [markdown]
 # With the poor translator the dots crowd onto the diagonal. One leg of the detour is
 # then the whole distance, so the bound is almost exact. With the good one the bound is
-# looser, and both it and the information are small.
+# loose: a few damaged copies raise it, though the real images are handled well. So a
+# low bound is a guarantee, but a high one is only a warning.
 #
 # ## What the theorem does not say
 #

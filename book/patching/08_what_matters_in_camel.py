@@ -145,8 +145,8 @@ claim(
 )
 
 # %% [markdown]
-# With a weight of 0, what is left is SGDRO with light regularisation, and it is far
-# worse. To run another ablation from the command line, name its parameters:
+# With a weight of 0, what is left is SGDRO with too little regularisation, and it is
+# far worse. To run another ablation from the command line, name its parameters:
 #
 # ```sh
 # papermill 08_what_matters_in_camel.ipynb out.ipynb -p copies translator -p weight 80

@@ -303,12 +303,14 @@ ml.plots.show(
 # STAR_PROSE
 
 # %%
+recipes = {
+    "group-dro": ml.recipe("group-dro", three),
+    "camel-stargan": ml.recipe("camel-stargan", three).vary(translator=stargan),
+}
 live = pd.Series(
     {
-        "group-dro": worst_group(ml.recipe("group-dro", three), three),
-        "camel-stargan": worst_group(
-            ml.recipe("camel-stargan", three).vary(translator=stargan), three
-        ),
+        name: worst_group(ml.studies.short(recipe), three)
+        for name, recipe in recipes.items()
     }
 )
 (100 * live).round(1).to_frame("worst group, %")
@@ -323,7 +325,7 @@ claim(
 
 # %% [markdown]
 # One seed settles little, so here are **stored** runs of all three translators, and of
-# the baselines. All keep the settings that were tuned for two subgroups.
+# the baselines. All take 500 steps, with settings that were tuned for two subgroups.
 
 # %%
 runs = stored("three-subgroups")

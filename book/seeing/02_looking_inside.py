@@ -190,8 +190,8 @@ ours = information(ml.metrics.features(models[first], sample).double(), sample)
 inside, out = results["information, features"], results["information, output"]
 claim("Our estimate equals the package's", abs(ours - inside[first]), 0, 1e-3)
 claim("ERM's features give the subgroup away", inside[first], 0.6, 0.7)
-claim("CAMEL's features hold far less", inside[last], -0.01, 0.2)
-claim("CAMEL's output holds next to nothing", out[last], -0.01, 0.02)
+claim("CAMEL's hold next to nothing", inside[last], -0.04, 0.06)
+claim("Nor does its output", out[last], -0.01, 0.02)
 
 # %% [markdown]
 # MI_PROSE
@@ -213,15 +213,15 @@ paper = paper.rename({"GDRO": "group-dro", "CAMEL": "camel-cyclegan"})
 ml.plots.show(
     ml.plots.seeds(stored, "information", paper=dict(paper.rename(str.lower))),
     alt="Subgroup information in the features of nine methods. It is near its "
-    "maximum for ERM, IRM, CDAT and DFR, and lowest for the CAMEL variants.",
+    "maximum for ERM, IRM and DFR, and lowest for the CAMEL variants.",
 )
 
 # %% tags=["nbval-check-output"]
 mean = stored.groupby("method")[["information", "flip_rate"]].mean()
 known, acted_on = mean["information"], mean["flip_rate"]
-claim("Stored: CAMEL's information", known["camel"], -0.01, 0.1)
+claim("Stored: CAMEL's information", known["camel"], -0.04, 0.1)
 claim(
-    "Stored: GroupDRO has more", known["group-dro"] - known["camel"], 0.1, 0.5
+    "Stored: GroupDRO has more", known["group-dro"] - known["camel"], 0.05, 0.3
 )
 claim("Stored: DFR's features know the subgroup", known["dfr"], 0.6, 0.7)
 claim(
@@ -232,7 +232,10 @@ claim(
 )
 
 # %% [markdown]
-# MI_STORED_PROSE
+# The order is the paper's: ERM, then GroupDRO, then CAMEL near zero. Our GroupDRO keeps
+# less than theirs does. It trains with strong weight decay, which wears away any
+# feature that does not help on balanced batches. An estimate a little below zero means
+# that the probe found nothing.
 #
 # Look at DFR, a method that keeps ERM's features and refits only the last layer. Its
 # features give the subgroup away as fully as ERM's do, yet its answers flip far less

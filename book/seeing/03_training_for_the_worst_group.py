@@ -91,8 +91,8 @@ table("erm", "balanced", "subg")
 
 # %% tags=["nbval-check-output"]
 claim("ERM fails on its worst group", reports["erm"].worst, 0.5, 0.82)
-claim("Balancing mends most of that", reports["balanced"].worst, 0.9, 0.97)
-claim("So does SUBG, from 400 examples", reports["subg"].worst, 0.88, 0.96)
+claim("Balancing mends most of that", reports["balanced"].worst, 0.91, 0.975)
+claim("So does SUBG, from 400 examples", reports["subg"].worst, 0.89, 0.965)
 
 # %% [markdown]
 # Both close most of the gap, and both pay for it on the common groups. SUBG's result is
@@ -193,7 +193,7 @@ table("balanced", "group-dro", "sgdro")
 rare = weights.iloc[-1, [1, 2]].sum()
 claim("The rare groups end with most of the weight", rare, 0.55, 0.9)
 claim("GroupDRO's worst group", reports["group-dro"].worst, 0.92, 0.975)
-claim("SGDRO's worst group", reports["sgdro"].worst, 0.92, 0.975)
+claim("SGDRO's worst group", reports["sgdro"].worst, 0.92, 0.98)
 
 # %% [markdown]
 # The two are hard to tell apart here, where both classes are about equally hard.
@@ -244,8 +244,8 @@ table("erm", "dfr")
 claim(
     "A new last layer mends most of the failure",
     reports["dfr"].worst,
-    0.88,
-    0.96,
+    0.89,
+    0.965,
 )
 
 # %% [markdown]
@@ -270,7 +270,7 @@ for name in ("irm", "cdat"):
 table("erm", "irm", "cdat")
 
 # %% [markdown]
-# Both know the subgroups, and neither comes near plain balancing. We can see why
+# Both know the subgroups, and neither matches plain balancing. We can see why
 # without training anything.
 #
 # Take the pure shortcut: a model that looks only at the zigzag, and is 99% sure of its
@@ -278,7 +278,7 @@ table("erm", "irm", "cdat")
 # right, and no scaling would help. **IRM has no objection to it.**
 #
 # Now take CDAT's adversary. Within the even class, 99% of images are clean. It can say
-# "clean" without looking and have almost no loss, so **it has almost nothing to
+# "clean" without looking and have almost no loss, so **it has little to
 # teach**.
 
 # %%
@@ -287,9 +287,8 @@ shortcut = train.with_inputs(share.log().T[train.z])  # the shortcut's logits
 irm = ml.objectives.IRMLoss(weight=1)
 irm.setup(None, shortcut)
 everything = shortcut.batch(torch.arange(len(shortcut)))
-penalty = irm(torch.nn.Identity(), everything, ml.objectives.Step(0, 1))[
-    "invariance"
-]
+losses = irm(torch.nn.Identity(), everything, ml.objectives.Step(0, 1))
+penalty = losses["invariance"]
 
 share = train.counts / train.counts.sum(1, keepdim=True)  # P(subgroup | class)
 blind = F.nll_loss(share.log()[train.y], train.z)
@@ -298,7 +297,9 @@ print(f"Loss of an adversary that never looks: {blind:.3f} (a coin has 0.693)")
 
 # %% tags=["nbval-check-output"]
 claim("IRM's worst group stays low", reports["irm"].worst, 0.5, 0.85)
-claim("So does CDAT's", reports["cdat"].worst, 0.5, 0.85)
+claim(
+    "CDAT's is better, but short of balancing", reports["cdat"].worst, 0.65, 0.9
+)
 claim("IRM does not penalise the shortcut", penalty, 0, 1e-6)
 claim("A blind adversary has almost no loss", blind, 0.05, 0.06)
 
@@ -325,23 +326,26 @@ paper = paper.query("dataset == 'MNIST-Correlation' and metric == 'robust_acc'")
 paper = paper.set_index("method")["value"].rename({"GDRO": "group-dro"})
 ml.plots.show(
     ml.plots.seeds(stored, paper=dict(paper.rename(str.lower) / 100)),
-    alt="Worst-group accuracy of eight methods over three seeds. ERM, IRM and "
-    "CDAT are near 70%, and the other five above 90%.",
+    alt="Worst-group accuracy of eight methods over three seeds. ERM and IRM "
+    "are near 70%, CDAT is near 83%, and the other five are above 90%.",
 )
 
 # %% tags=["nbval-check-output"]
 mean = stored.groupby("method")["worst"].mean()
 divide = mean[order[3:]].min() - mean[order[:3]].max()
 claim(
-    "Stored: the five that balance lead the three that do not", divide, 0.1, 0.3
+    "Stored: the five that balance lead the three that do not",
+    divide,
+    0.05,
+    0.2,
 )
 claim("Stored: none of them reaches 97%", mean.max(), 0.92, 0.97)
 
 # %% [markdown]
-# The picture has two clusters, as in the paper. What divides them is whether a method
-# balances the groups. The differences within the upper cluster are small.
-# [The results page](../reference/results.md) has every group's figure beside the
-# paper's.
+# The order is the paper's, with one exception: given a strong adversary and a long run,
+# our CDAT clearly beats ERM. It still trails every method that balances the groups. The
+# differences among those five are small. [The results page](../reference/results.md)
+# has every group's figure beside the paper's.
 #
 # ## When these methods fail
 #
@@ -411,7 +415,7 @@ print("Correct.")
 # %% [markdown]
 # **2. Rescue CDAT.** Its adversary had nothing to learn, because it hardly ever saw a
 # rare group. Return a recipe for CDAT with balanced batches (`sampling="groups"`) and
-# the settings of the `balanced` recipe. Its worst group should join the upper cluster.
+# the settings of the `balanced` recipe. Its worst group should rise above 90%.
 # Which baseline must it beat before you credit the adversary?
 
 

@@ -78,16 +78,18 @@ def scores(logits, data):
 # %% [markdown]
 # To compare the rules, we train once and keep the scores of every checkpoint. We also
 # note how good each checkpoint really is: its worst-group accuracy on the development
-# split, whose groups are large. No rule gets to see that figure. We use shortened runs,
-# of ERM and of GroupDRO, each with several seeds.
+# split, whose groups are large. No rule gets to see that figure. We use short runs of
+# ERM and of GroupDRO, each with several seeds. Both get light regularisation, as they
+# might before any tuning, so that their checkpoints differ.
 
 # %%
-truth = task.dev.balanced(2500)
+truth = task.dev.balanced(1500)
 rows, outputs = [], {}
 
 
 def recipe(method):
-    return ml.studies.short(ml.recipe(method, task)).vary(checks=checks)
+    short = ml.studies.short(ml.recipe(method, task))
+    return short.vary(checks=checks, lr=0.006, weight_decay=0.15)
 
 
 def watch(method, seed):
@@ -224,9 +226,8 @@ for (method, s), one in checkpoints.groupby(["method", "seed"]):
             g[torch.randint(len(g), (300, size), generator=rng)]
             for g in members
         ]
-        seen = (
-            right[:, torch.stack(draws)].mean(3).amin(1)
-        )  # (checkpoints, draws)
+        # The worst group's score, for each checkpoint and draw.
+        seen = right[:, torch.stack(draws)].mean(3).amin(1)
         winner = len(one) - 1 - seen.flip(0).argmax(0)
         figures = {
             "shown": seen.amax(0).mean().item(),
@@ -291,7 +292,7 @@ claim("Neighbouring checkpoints can differ by far more", swing.max(), 0.1, 1)
 #
 # - **Near the top, it adds noise.** Groups of 100 cannot tell 97% from 98%. Among good
 #   checkpoints, the rule may prefer a lucky early one to a better late one. That is why
-#   several of this book's recipes check only twice, and why their settings were tuned
+#   several of this book's recipes check only at the end, and why their settings were tuned
 #   on the larger development split.
 # - **A group may be missing from validation.** Then no rule protects it.
 # - **`worst-class` needs the weak group to be a large part of its class.** Here it is

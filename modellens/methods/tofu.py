@@ -35,7 +35,10 @@ class TOFU(Discovering, WithSources):
     #: S.1: how to train each environment's classifier. Weak ones follow the bias best.
     classifiers: Settings = BRIEF
     #: S.3: how to train the embedding. The batch size is for each side of each cell.
-    embedding: Settings = Settings(steps=300, batch_size=8, lr=3e-3, checks=1)
+    #: Strong decay makes it forget all else, which matters most with batch norm.
+    embedding: Settings = replace(
+        BRIEF, steps=300, batch_size=8, lr=0.01, weight_decay=5.0
+    )
     #: "pairwise", as in the authors' code, or "mean", as in their paper.
     triplet: TripletForm = "pairwise"
     margin: float = 0.3

@@ -11,7 +11,7 @@ import papermill
 import pytest
 import yaml
 
-from book._tools.execute import CHAPTERS, ROOT, execute, find, text_of
+from book._tools.execute import CHAPTERS, ROOT, WITHHELD, execute, find, text_of
 
 every_chapter = pytest.mark.parametrize("source", CHAPTERS, ids=lambda path: path.stem)
 
@@ -58,6 +58,8 @@ def test_outputs_are_fit_to_publish(source):
         assert all(
             o.output_type != "error" and o.get("name") != "stderr" for o in outputs
         )
+        if "shows-data" in cell.metadata.get("tags", []):
+            assert [output.text for output in outputs] == [WITHHELD]
         if figures := [o for o in outputs if "image/png" in o.get("data", {})]:
             assert len(figures) == 1
             assert cell.metadata.mystnb.image.alt

@@ -119,7 +119,9 @@ def test_the_extras_of_the_authors_code(colours, same_weights):
 def test_selection_can_include_the_training_clusters(points):
     easy = points.val[(points.val.x[:][:, 0] * (2 * points.val.y - 1)) > 1]
     tofu = ml.TOFU([points.val], select_on_training=True)
-    trainer = ml.Trainer(settings=ml.Settings(steps=100, lr=0.1), val=easy, select="worst-inferred-group")
+    trainer = ml.Trainer(
+        settings=ml.Settings(steps=100, lr=0.1), val=easy, select="worst-inferred-group"
+    )
     run = tofu.finish(ml.models.linear(easy), points.train, trainer)
     scores = [ml.evaluate(run.model, each).worst for each in (points.train, easy)]
     assert run.val_score == scores[0] < scores[1]
@@ -200,7 +202,9 @@ def test_the_papers_networks_take_a_step(dataset):
     assert (recipe.settings.optimizer, recipe.method.then.per_group) == ("adam", 50)
     one = replace(recipe.settings, steps=1, batch_size=4, checks=1)
     recipe = recipe.vary(
-        classifiers=replace(one, steps=3, batch_size=20), embedding=one, then=ml.WorstGroup(per_group=2)
+        classifiers=replace(one, steps=3, batch_size=20),
+        embedding=one,
+        then=ml.WorstGroup(per_group=2),
     )
     before, after = recipe.network(task.train), recipe.vary(steps=1).fit(task).model
     assert after.head.in_features == (900 if "reviews" in dataset else 300)

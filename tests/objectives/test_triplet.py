@@ -33,7 +33,9 @@ def test_the_pairwise_form_is_pytorchs_loss_over_all_pairs():
         distance_function=lambda u, v: (u - v).square().sum(1),
         margin=0.3,
     )
-    assert pairwise_triplet(right, wrong, 0.3) == pytest.approx(expected.item(), abs=1e-5)
+    assert pairwise_triplet(right, wrong, 0.3) == pytest.approx(
+        expected.item(), abs=1e-5
+    )
 
 
 @pytest.mark.parametrize("triplet", [pairwise_triplet, mean_triplet])

@@ -16,7 +16,7 @@ from modellens.methods.cookbooks import digits
 from modellens.methods.cookbooks.base import Recipe
 from modellens.methods.debiasing import DGMMLD, MADA, LfF
 from modellens.methods.dfr import DFR
-from modellens.methods.discovering import EIIL, GEORGE, JTT, XRM
+from modellens.methods.discovering import BRIEF, EIIL, GEORGE, JTT, XRM
 from modellens.methods.sources import DANN, MMD, PI, SourceLearner
 from modellens.methods.tofu import TOFU
 from modellens.methods.transfer import Finetune, Multitask, Reuse
@@ -50,6 +50,7 @@ def colours(task: Task, profile: Profile) -> dict[str, Recipe]:
         "dg-mmld": STRONG,
         "george": STRONG,
         "jtt": {"repeats": 30},
+        "tofu": {"embedding": replace(BRIEF, steps=300, batch_size=8)},
     }
     book |= {name: book[name].vary(**changes) for name, changes in winners.items()}
     return _sized(book, profile, tofu_cnn, weight_decay=0.01)
@@ -76,8 +77,8 @@ def zigzags(task: Task, profile: Profile) -> dict[str, Recipe]:
     book = digits.cookbook(profile)
     tofu = TOFU(
         task.sources,
-        classifiers=Settings(steps=200, batch_size=100, lr=3e-3, checks=1),
-        embedding=Settings(steps=300, batch_size=16, lr=3e-3, checks=1),
+        embedding=replace(BRIEF, steps=300, batch_size=16, lr=0.01, weight_decay=2.0),
+        margin=3.0,
         per_class=False,
     )
     tofu = _staged(tofu, steps=4) if profile == "smoke" else tofu
