@@ -90,7 +90,9 @@ class Experiment:
         data = getattr(task, self.split)
         report = evaluate(run.model, data, train=task.train, device=self.device)
         groups = report.table.set_index(["label", "subgroup"])["accuracy"]
-        comparable = run.inferred is not None and task.train.has_subgroups
+        clusters = {}
+        if run.inferred is not None and task.train.has_subgroups:
+            clusters = cluster_quality(run.inferred, task.train)
         return {
             "dataset": task.name,
             "data": task.card.kind if task.card else "own",
@@ -110,7 +112,7 @@ class Experiment:
             **{
                 f"accuracy {y}/{z}": value for (y, z), value in groups.to_dict().items()
             },
-            **(cluster_quality(run.inferred, task.train) if comparable else {}),
+            **clusters,
             **(measure(run.model, data, self.device) if measure else {}),
             "val_score": run.val_score,
             "step": run.step,

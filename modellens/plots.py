@@ -217,7 +217,7 @@ def seeds(
     if marked := [name for name in names if name in (paper or {})]:
         published = [(paper or {})[name] for name in marked]
         ax.plot(published, list(map(names.index, marked)), "kx", label="the paper")
-        ax.legend(frameon=False)
+        canvas.legend(loc="outside upper right")
     ax.set_yticks(range(len(names)), list(map(_text, names)))
     ax.set(xlabel=LABELS.get(figure, figure), ylim=(len(names) - 0.5, -0.5))
     if figure in ACCURACIES:

@@ -124,12 +124,13 @@ def without_labels() -> list[dict[str, str]]:
     ):
         runs = ml.results.load(study)
         scores = runs[runs["dataset"] == dataset].groupby("method")[figure]
+        ours = with_spread(scores.get_group(name))
         rows.append(
             {
                 "Task": f"`{dataset}`",
                 "Accuracy, %": "worst group" if figure == "worst" else "average",
                 "`erm`": with_spread(scores.get_group("erm")),
-                "With a source task": f"{with_spread(scores.get_group(name))} (`{name}`)",
+                "With a source task": f"{ours} (`{name}`)",
             }
         )
     return rows

@@ -250,8 +250,8 @@ table.round(1)
 # %%
 ml.plots.show(
     ml.plots.group_accuracy({k: r for k, r in reports.items() if k != "erm"}),
-    alt="Accuracy in four groups for four methods. CAMEL is the highest in every "
-    "group, and its lead is largest on even digits with a zigzag.",
+    alt="Accuracy in four groups for four methods. CAMEL is at or near the top "
+    "in every group, and its lead is largest on even digits with a zigzag.",
 )
 
 # %% [markdown]
@@ -310,9 +310,9 @@ paper = paper.query("dataset == 'MNIST-Correlation' and metric == 'robust_acc'")
 names = {"ERM": "erm", "GDRO": "group-dro", "CAMEL": "camel-cyclegan"}
 paper = paper.set_index("method")["value"][list(names)].rename(names)
 
-summary = ml.results.summarise(stored, ["worst", "average", "gap"])
+summary = ml.results.summarise(stored, ["worst", "average"])
 summary = summary.reset_index("translator")
-summary.assign(**{"paper's worst": paper}).fillna("")
+summary.assign(**{"paper's worst": paper}).astype("string").fillna("")
 
 # %%
 ml.plots.show(

@@ -234,7 +234,9 @@ paper = paper.query("setting == 'lambda=5' and metric == 'robust_acc'")
 names = {"heuristic_augmentation": "distortions", "CAMEL": "cyclegan"}
 paper = paper.set_index("method")["value"].rename(names)
 best = by_copies.max(axis=1).sort_values()
-by_copies.loc[best.index].round(1).assign(paper=paper).fillna("")
+by_copies.loc[best.index].round(1).assign(paper=paper).astype("string").fillna(
+    ""
+)
 
 # %% tags=["nbval-check-output"]
 claim(
@@ -347,7 +349,7 @@ table = (
 
 paper = ml.results.published("camel", table=5).groupby("method")["value"].min()
 paper = paper.rename({"ERM": order[1], "GDRO": order[3]})
-table.round(1).assign(**{"paper's lowest": paper}).fillna("")
+table.round(1).assign(**{"paper's lowest": paper}).astype("string").fillna("")
 
 # %% tags=["nbval-check-output"]
 change = table["worst"].diff()

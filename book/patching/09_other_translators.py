@@ -228,7 +228,7 @@ use = (
 table = 100 * runs.assign(use=use).pivot_table(
     "worst", "translator", "use", sort=False
 )
-table.round(1).fillna("")
+table.round(1).astype("string").fillna("")
 
 # %% [markdown]
 # The paper makes this comparison on photographs of birds and faces, in its Table 11.
@@ -236,7 +236,9 @@ table.round(1).fillna("")
 
 # %%
 paper = ml.results.published("camel", table=11).query("metric == 'robust_acc'")
-paper.pivot_table("value", ["dataset", "setting"], "method").fillna("")
+paper.pivot_table("value", ["dataset", "setting"], "method").astype(
+    "string"
+).fillna("")
 
 # %% tags=["nbval-check-output"]
 gain = (table["patching"] - table["augmentation"]).dropna()

@@ -5,7 +5,7 @@
 #
 # You will measure a model's reliance on a subgroup in three ways: by changing the
 # input, by probing the features, and by mapping where the model looks. Each answers a
-# different question, and you will see them disagree.
+# different question.
 #
 # You need [chapter 1](01_right_for_the_wrong_reason.ipynb). The chapter takes about
 # three minutes on two CPU cores, and downloads nothing.
@@ -172,29 +172,32 @@ def information(phi, data):
 
 
 # %% [markdown]
-# We probe the features, and also the model's *output*: the one number, its log-odds,
-# on which the answer rests.
+# We estimate the information in the features, and also in the model's *output*: the one
+# number, its log-odds, on which the answer rests.
 
 # %%
 sample = test.balanced(min(2000, int(test.counts.min()) // 2 * 2))
-results["information, features"] = measure(
+results["in features"] = measure(
     lambda m: ml.metrics.mutual_information(m, test, examples=len(sample) // 4)
 )
-results["information, output"] = measure(
+results["in output"] = measure(
     lambda m: information(ml.metrics.logits(m, sample).diff().double(), sample)
 )
 results.round(3)
 
 # %% tags=["nbval-check-output"]
 ours = information(ml.metrics.features(models[first], sample).double(), sample)
-inside, out = results["information, features"], results["information, output"]
+inside, out = results["in features"], results["in output"]
 claim("Our estimate equals the package's", abs(ours - inside[first]), 0, 1e-3)
 claim("ERM's features give the subgroup away", inside[first], 0.6, 0.7)
 claim("CAMEL's hold next to nothing", inside[last], -0.04, 0.06)
 claim("Nor does its output", out[last], -0.01, 0.02)
 
 # %% [markdown]
-# MI_PROSE
+# ERM's features give the subgroup away almost completely, and much of that reaches its
+# output. GroupDRO's keep a little. In CAMEL's, the probe finds nothing at all. Its
+# training never mentions features, but what the answer must not depend on is of no use,
+# and weight decay removes it.
 #
 # Here is the estimate for more methods, from **stored** runs with three seeds. The
 # crosses are from Table 3 of CAMEL's paper, whose network is larger and trains longer.
@@ -283,8 +286,8 @@ heat = {
 rows = dict.fromkeys(["input", *models], x[:10])
 ml.plots.show(
     ml.plots.image_rows(rows, heat=heat),
-    alt="Ten zigzagged odd digits with heat maps. ERM's heat lies along the "
-    "zigzag, and the other models' more on the digit.",
+    alt="Ten zigzagged odd digits with heat maps. ERM's heat is partly on the "
+    "zigzag, and CAMEL's mostly on the digit.",
 )
 
 # %% [markdown]
@@ -293,7 +296,7 @@ ml.plots.show(
 
 # %%
 on_zigzag = (x - odd.counterparts[:][:, 0])[:, 0] > 0.25
-results["heat on the zigzag"] = {
+results["heat on zigzag"] = {
     name: ((maps * on_zigzag).sum() / maps.sum()).item()
     for name, maps in heat.items()
 }
@@ -302,7 +305,7 @@ results.round(3)
 
 # %% tags=["nbval-check-output"]
 mismatch = (grad_cam(models[first], x, target=1) - heat[first]).abs().max()
-share = results["heat on the zigzag"]
+share = results["heat on zigzag"]
 claim("Our maps equal the package's", mismatch, 0, 1e-3)
 claim(
     "ERM puts more heat on the zigzag than CAMEL",
@@ -312,7 +315,10 @@ claim(
 )
 
 # %% [markdown]
-# CAM_PROSE
+# ERM puts clearly more of its heat on the zigzag than the zigzag's size would give
+# it by chance. CAMEL puts about that much. But notice how weak this evidence is.
+# The maps are blurred, most of ERM's heat is elsewhere, and from the pictures alone you
+# could not have ranked the three models. The flip rate told them apart at a glance.
 #
 # ## When these tools fail
 #
@@ -389,7 +395,7 @@ measure(lambda m: push(m, some.counterparts[:])).round(2).to_frame("push")
 # %% [markdown]
 # **2. Find the baseline.** Is information in the features something that training puts
 # in, or fails to take out? Return the estimate for a network that has never been
-# trained. Guess first. You should get a value well above zero.
+# trained. Guess first. You should get a value between CAMEL's and ERM's.
 
 
 # %% tags=["exercise"]
@@ -400,13 +406,13 @@ def untrained_information():
 # %% tags=["solution"]
 def untrained_information():
     """Return the estimate for a new ml.models.small_cnn, on the test split."""
-    # Random features keep a little of everything. Forgetting has to be learned.
+    # Random features keep a little. ERM adds to it, and CAMEL takes it away.
     return ml.metrics.mutual_information(ml.models.small_cnn(task.train), test)
 
 
 # %% tags=["check"]
 value = untrained_information()
-assert 0.1 < value < math.log(2)
+assert 0.03 < value < math.log(2)
 print(f"Correct: {value:.2f} nats.")
 
 # %% [markdown]

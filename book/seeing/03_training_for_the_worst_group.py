@@ -30,6 +30,7 @@ import torch.nn.functional as F
 claim = ml.notebook.start(globals(), profile="quick", correlation=0.98)
 task = ml.data.mnist_correlation(correlation=correlation, profile=profile)
 train = task.train
+groups = [f"{y}, {z}" for y, z in train.count_table().stack().index]
 reports = {}
 
 
@@ -41,10 +42,8 @@ def score(recipe):
 
 def table(*names):
     """Show the accuracy in every group, in percent, for some of the reports."""
-    groups = {
-        k: reports[k].table.set_index(["label", "subgroup"]) for k in names
-    }
-    accuracy = pd.DataFrame({k: v["accuracy"] for k, v in groups.items()}).T
+    rows = {name: reports[name].table["accuracy"] for name in names}
+    accuracy = pd.DataFrame(rows).set_axis(groups).T
     return (100 * accuracy.assign(worst=accuracy.min(axis=1))).round(1)
 
 
@@ -168,8 +167,7 @@ settings = replace(ml.studies.short(recipe).settings, checks=12)
 trainer = ml.Trainer(settings=settings, seed=seed, on_check=record)
 trainer.train(recipe.network(train, seed=seed), train, objective, "groups")
 
-names = [f"{y}, {z}" for y, z in train.count_table().stack().index]
-weights = pd.DataFrame(weights, index=names).T
+weights = pd.DataFrame(weights, index=groups).T
 ml.plots.show(
     ml.plots.curves(dict(weights.items()), "Weight of the group"),
     alt="Four group weights over training. Those of the two rare groups rise, "
@@ -204,25 +202,22 @@ claim("SGDRO's worst group", reports["sgdro"].worst, 0.92, 0.98)
 # weight on zero changes anything. The network is then free to use the shortcut for all
 # the images that it has not memorised.
 #
-# The recipes above prevent that with strong weight decay. Here is GroupDRO with the
-# light regularisation that suits ERM, at its last checkpoint. Compare its accuracy on
-# the rare groups in training and in testing.
+# The recipes above prevent that with strong weight decay. Here is GroupDRO without any,
+# at its last checkpoint. Compare its accuracy on the rare groups in training and in
+# testing.
 
 # %%
-light = ml.recipe("erm", task).settings
-loose = recipe.vary(lr=light.lr, weight_decay=light.weight_decay, select="last")
+loose = recipe.vary(weight_decay=0.0, select="last")
 model = loose.fit(task, seed=seed, device=device).model
-reports["light decay, train"] = ml.evaluate(model, train, device=device)
-reports["light decay, test"] = ml.evaluate(model, task.test, device=device)
-table("light decay, train", "light decay, test", "group-dro")
+reports["no decay, train"] = ml.evaluate(model, train, device=device)
+reports["no decay, test"] = ml.evaluate(model, task.test, device=device)
+table("no decay, train", "no decay, test", "group-dro")
 
 # %% tags=["nbval-check-output"]
-on_train, on_test = reports["light decay, train"], reports["light decay, test"]
+on_train, on_test = reports["no decay, train"], reports["no decay, test"]
 loss = reports["group-dro"].worst - on_test.worst
-claim(
-    "With light decay, every training group is fitted", on_train.worst, 0.99, 1
-)
-claim("But the worst test group drops", loss, 0.06, 0.25)
+claim("Without decay, every training group is fitted", on_train.worst, 0.99, 1)
+claim("But the worst test group drops", loss, 0.04, 0.25)
 
 # %% [markdown]
 # The training objective is met almost perfectly, and much of the benefit is gone. If a
@@ -249,7 +244,7 @@ claim(
 )
 
 # %% [markdown]
-# That is a large gain for so little work. It stops short of GroupDRO, because a last
+# That is a large gain for so little work. It stops a little short of GroupDRO: a last
 # layer can only use what the features hold, and these were learned with little reason
 # to read through a zigzag.
 #

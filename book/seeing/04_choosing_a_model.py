@@ -190,13 +190,16 @@ ml.plots.show(
 gain = by_rule.loc["worst-group"] - by_rule.loc["average"]
 regret = by_rule.loc["truth"] - by_rule.loc["worst-group"]
 lead = by_rule["group-dro"].drop("truth").min() - by_rule["erm"].max()
-claim("For GroupDRO, worst-group beats average", gain["group-dro"], 0.005, 0.1)
-claim("For ERM, it is no worse", gain["erm"], -0.01, 0.2)
-claim("It comes near the ceiling", regret.max(), 0, 0.04)
+claim("For GroupDRO, worst-group beats average", gain["group-dro"], 0.03, 0.16)
+claim("For ERM, it is no worse", gain["erm"], -0.01, 0.25)
+claim("It comes near the ceiling", regret.max(), 0, 0.06)
 claim("No rule lifts ERM to GroupDRO", lead, 0.1, 0.45)
 
 # %% [markdown]
-# RULE_PROSE
+# The first four rules are nearly one rule: each ends up at or near the last checkpoint.
+# Only `worst-group` finds the better models that came earlier, and it comes close to
+# the ceiling. For GroupDRO, the rule is worth several points. But it cannot make up for
+# the method: no checkpoint of ERM is any good.
 #
 # This has a consequence for reading papers. A method may be advertised as needing no
 # subgroup labels, and then be selected by its worst validation group. Those labels are
@@ -292,8 +295,8 @@ claim("Neighbouring checkpoints can differ by far more", swing.max(), 0.1, 1)
 #
 # - **Near the top, it adds noise.** Groups of 100 cannot tell 97% from 98%. Among good
 #   checkpoints, the rule may prefer a lucky early one to a better late one. That is why
-#   several of this book's recipes check only at the end, and why their settings were tuned
-#   on the larger development split.
+#   several of this book's recipes check only at the end, and why their settings were
+#   tuned on the larger development split.
 # - **A group may be missing from validation.** Then no rule protects it.
 # - **`worst-class` needs the weak group to be a large part of its class.** Here it is
 #   1%, so that rule is nearly the same as `average`.

@@ -299,7 +299,7 @@ stored = stored.query("method in ('erm', 'tofu', 'oracle', 'balanced', 'dfr')")
 paper = ml.results.published("tofu", table=2).query("dataset == 'MNIST'")
 paper = paper.set_index(["setting", paper["method"].str.lower()])["value"]
 table = ml.results.summarise(stored, ["average"], by=["pair", "method"])
-table.assign(paper=paper).fillna("")
+table.assign(paper=paper).astype("string").fillna("")
 
 # %% tags=["nbval-check-output"]
 mean = table["average"].unstack()

@@ -216,7 +216,7 @@ quality = pd.DataFrame(
 paper = ml.results.published("tofu", table=4)
 paper = paper.query("setting == 'odd->even' and metric == 'v_measure'")
 paper = paper.set_index("method")["value"].rename({"TRP": "plain triplet"})
-quality.round(2).assign(paper=paper).fillna("")
+quality.round(2).assign(paper=paper).astype("string").fillna("")
 
 # %% tags=["nbval-check-output"]
 classes = [task.train.y == c for c in range(task.train.n_classes)]

@@ -176,10 +176,11 @@ claim("Patched without subgroup labels", worst["tofu-camel"], 0.96, 0.995)
 claim("Its lead over TOFU", worst["tofu-camel"] - worst["tofu"], 0.01, 0.25)
 
 # %% [markdown]
-# Patching wins, as it did with true labels. All of the above is one call:
+# Patching wins, as it did with true labels. The whole chain is one method:
 #
 # ```python
-# method = ml.TOFU(task.sources, per_class=False, then=ml.CAMEL(ml.translate.Transplant()))
+# camel = ml.CAMEL(ml.translate.Transplant())
+# method = ml.TOFU(task.sources, per_class=False, then=camel)
 # ```
 #
 # ## What did the labels buy?
@@ -228,7 +229,7 @@ claim("Stored: labels add little to CAMEL", mean["camel"] - ours, -0.004, 0.015)
 # - **The translator's assumption must hold.** The transplant needs a mark on an image.
 #
 # Each link can be inspected, as we did: look at the clusters, then at the copies. If
-# the clusters are good and the copies are not, stop there, and use `then=ml.GroupDRO()`.
+# the clusters are good and the copies are not, use `then=ml.GroupDRO()`.
 #
 # ## Summary
 #

@@ -108,7 +108,7 @@ def zigzag_transfer(*, seed: int = 0, profile: Profile = "quick") -> Task:
         np.take(["0 to 4", "5 to 9"], y.numpy()),
         np.take(["E1", "E2"], environment.numpy()),
         attributes={
-            "mark": np.take(task.train.subgroup_names, z.numpy()),
+            "mark": np.take(["clean", "zigzag"], z.numpy()),
             "image": rows,
         },
     )

@@ -6,7 +6,7 @@ a cluster has one number in every split. Clusters are numbered from the largest 
 
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import torch
@@ -24,7 +24,7 @@ from modellens._runtime import Device, derive_seed
 from modellens.data import GroupedData
 from modellens.metrics import features, logits
 
-Reduction = Literal["hardness", "pca"] | TransformerMixin
+Reduction: TypeAlias = Literal["hardness", "pca"] | TransformerMixin
 Points = NDArray[np.float64]
 
 

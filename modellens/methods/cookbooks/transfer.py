@@ -83,7 +83,7 @@ def zigzags(task: Task, profile: Profile) -> dict[str, Recipe]:
     )
     tofu = _staged(tofu, steps=4) if profile == "smoke" else tofu
     book["erm"] = book["erm"].vary(select="average")
-    book["oracle"] = replace(book["group-dro"], method=WorstGroup())
+    book["oracle"] = replace(book["balanced"], method=WorstGroup())
     last_stages = {
         "tofu": "oracle",
         "tofu-group-dro": "group-dro",
@@ -156,7 +156,7 @@ def _sized(
 def _staged(part: T, **changes: Any) -> T:
     """Change the settings of every stage of a recipe or method."""
     if isinstance(part, Settings):
-        return replace(part, **changes)  # type: ignore[return-value]
+        return replace(part, **changes)
     if not is_dataclass(part) or isinstance(part, type):
         return part
     parts = {f.name: _staged(getattr(part, f.name), **changes) for f in fields(part)}
