@@ -255,9 +255,9 @@ ml.plots.show(
 )
 
 # %% [markdown]
-# The baselines buy accuracy on the rare groups by giving some up on the common ones.
-# They have only 100 even zigzagged digits to learn from, however often they look at
-# them. CAMEL has new examples, so it gives up far less.
+# The baselines are still weakest on the rare groups. They have only 100 even zigzagged
+# digits to learn from, however often they look at them. CAMEL has new examples, and is
+# nearly level across all four.
 #
 # Is its lead over GroupDRO more than the luck of these test digits? Both models saw the
 # same digits, so we compare them digit by digit. An interval that excludes zero says

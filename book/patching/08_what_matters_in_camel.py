@@ -136,12 +136,12 @@ print(
 (100 * worst).round(1).to_frame("worst group, %")
 
 # %% tags=["nbval-check-output"]
-claim("CAMEL's worst group, in 500 steps", worst["camel"], 0.96, 0.985)
+claim("CAMEL's worst group, in 500 steps", worst["camel"], 0.965, 0.99)
 claim(
     "Without consistency it drops",
     worst["camel"] - worst["weight 0"],
-    0.06,
-    0.25,
+    0.04,
+    0.16,
 )
 
 # %% [markdown]
@@ -202,7 +202,7 @@ ml.plots.show(
         xlabel="Weight of the consistency loss",
     ),
     alt="Worst-group accuracy against the consistency weight. It rises steeply "
-    "from 0, is level from 1 to 20, and falls at 80.",
+    "from 0, is nearly level from 1 to 20, and falls at 80.",
 )
 
 # %% tags=["nbval-check-output"]
@@ -218,7 +218,9 @@ claim("Stored: 5 and 20 are close", abs(by_weight[5] - by_weight[20]), 0, 0.02)
 claim("Stored: 80 is too much", by_weight[5] - by_weight[80], 0.01, 1)
 
 # %% [markdown]
-# WEIGHT_PROSE
+# Not very. Even a weight of 1 brings most of the gain, and anything from there to 20 is
+# within about a point. At 80 the consistency loss crowds out the classification loss,
+# and accuracy falls. Try a few values, a factor of four apart.
 #
 # ## The copies
 #
@@ -253,7 +255,10 @@ claim(
 )
 
 # %% [markdown]
-# COPIES_PROSE
+# Translations are best, and a better translator is better. Pairing gains nothing over a
+# weight of 0. The surprise is the distortions, which know nothing of zigzags and still
+# come within a few points. Adding them on top of the CycleGAN makes it worse. The
+# paper's order is the same on digits, translations ahead of distortions.
 #
 # ## The form of the loss
 #
@@ -303,11 +308,14 @@ claim(
     "Stored: on translations the forms are close",
     by_form.max() - by_form.min(),
     0,
-    0.01,
+    0.015,
 )
 
 # %% [markdown]
-# FORM_PROSE
+# The paper reports, on birds, that the other two forms cost about 2.5 points. **That
+# finding does not appear here.** The JS form is level with CAMEL's. The KL form is a
+# little behind, by about as much as a larger weight would explain. On both kinds of
+# copy, the source of the copies matters more than the form.
 #
 # ## Annealing
 #
@@ -326,7 +334,10 @@ claim(
 )
 
 # %% [markdown]
-# ANNEAL_PROSE
+# It makes no difference that three seeds can see, even at the large weight. Our
+# learning rate also starts low and rises, which may do the same job. The paper uses
+# annealing only on skin lesions, where the network is pretrained and the classes are
+# hard to tell apart.
 #
 # ## Why not just predict the group?
 #
@@ -353,11 +364,13 @@ table.round(1).assign(**{"paper's lowest": paper}).astype("string").fillna("")
 
 # %% tags=["nbval-check-output"]
 change = table["worst"].diff()
-claim("Stored: group labels harm ERM", change[order[1]], -70, -1)
-claim("Stored: and GroupDRO", change[order[3]], -25, -1)
+claim("Stored: group labels do not help ERM", change[order[1]], -8, 2)
+claim("Stored: and they harm GroupDRO", change[order[3]], -10, -2)
 
 # %% [markdown]
-# LABEL_PROSE
+# It mends nothing. ERM stays where it was, and GroupDRO gets clearly worse. A network
+# that must name the group has to keep the zigzag in its features, and then uses it for
+# the class too. Patching asks for the opposite.
 #
 # ## When is patching worth its cost?
 #
@@ -406,7 +419,7 @@ claim("Stored: with a strong one, it gains much", lead[0.996], 3, 20)
 # - The consistency loss and the quality of the copies matter most.
 # - The weight matters only roughly. The form of the loss and annealing matter little
 #   here.
-# - Teaching the network to recognise the subgroup makes things worse.
+# - Teaching the network to recognise the subgroup does not help.
 # - Patching pays when the rare groups are very small. Otherwise, balance.
 #
 # ## Check yourself

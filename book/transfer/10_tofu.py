@@ -209,24 +209,27 @@ ml.plots.show(
 #
 # ## T.1: cluster the target
 #
-# Within each class of the target, k-means finds two clusters. A class and a cluster
+# Within each class of the target, k-means finds clusters. A class and a cluster
 # together make an **inferred group**. The validation data is assigned to the same
-# clusters, so that we can select a checkpoint without true subgroups.
+# clusters, so that we can select a checkpoint without true subgroups. The paper asks
+# for two clusters. We ask for six, for a reason that [chapter
+# 12](12_what_matters_in_tofu.ipynb) shows. Here are those of one class.
 
 # %%
 train, val = ml.discover.kmeans_clusters(
-    encoder, [task.train, task.val], clusters=2, **common
+    encoder, [task.train, task.val], tofu.clusters, **common
 )
 label = train.class_names[1]
 ml.plots.show(
     ml.plots.examples(train.where(label=label)),
-    alt="The two clusters of one class. The large one is all green, and the small "
-    "one has the other four colours.",
+    alt="The six clusters of one class. The large ones are green, and each small "
+    "one has one of the other colours.",
 )
 
 # %% [markdown]
-# The large cluster has the usual colour, and the small one has all the others. This is
-# the rare group that Part I needed somebody to label.
+# The large clusters have the usual colour, and the small ones have the others. These
+# are the rare groups that Part I needed somebody to label. It does no harm that the
+# usual colour is cut in two.
 #
 # ## T.2: train for the worst cluster
 #
@@ -273,10 +276,11 @@ losses, objective = torch.rand(len(batch.y)), ml.objectives.WorstGroupLoss()
 objective.setup(network, train)
 ours = worst_group_loss(losses, batch.group)
 mismatch = abs(ours - objective.reduce(losses, batch))
-found = (usual_colour(train) == (train.z == 0)).float().mean()
+shares = pd.Series(usual_colour(train)).groupby(train.group).transform("mean")
+mixed = shares.between(0.05, 0.95).mean()
 apart = (whole.model.head.weight - run.model.head.weight).abs().max().item()
 claim("Our hard maximum equals the package's", mismatch, 0, 1e-6)
-claim("The large clusters are the usual colours", found, 0.985, 1)
+claim("Few examples are in a mixed cluster", mixed, 0, 0.02)
 claim("The steps and the one call give the same weights", apart, 0, 1e-6)
 claim("TOFU's test accuracy", results["tofu"], 0.66, 0.76)
 claim("It is near the oracle", results["oracle"] - results["tofu"], -0.03, 0.04)
@@ -351,10 +355,10 @@ claim("Stored: the oracle's lead", (mean["oracle"] - mean["tofu"]).max(), -3, 2)
 #
 # </details>
 #
-# <details><summary>3. Five colours, but two clusters. Why is that enough?</summary>
+# <details><summary>3. There are five colours. Why might two clusters be enough?</summary>
 #
 # Within one class, all that matters is whether the colour is the usual one. A model
-# that follows the colour fails on the whole of the small cluster.
+# that follows the colour fails on the whole of a cluster that holds all the others.
 #
 # </details>
 #

@@ -15,7 +15,7 @@
 profile = "quick"  # or "smoke", for a test; or "paper", for a GPU
 seed = 0
 device = "auto"
-clusters = 2
+clusters = 6
 triplet = "pairwise"  # or "mean"
 rerun = False  # True repeats the stored studies, in about 15 minutes
 
@@ -28,7 +28,7 @@ import torch
 from sklearn.metrics import mutual_info_score
 
 claim = ml.notebook.start(
-    globals(), profile="quick", clusters=2, triplet="pairwise"
+    globals(), profile="quick", clusters=6, triplet="pairwise"
 )
 task = ml.data.colored_mnist("odd", "even", profile=profile)
 recipe = ml.recipe("tofu", task).vary(clusters=clusters, triplet=triplet)
@@ -195,19 +195,16 @@ def v_measure(truth, found):
 
 
 # %% [markdown]
-# We find each score within every class, and take the mean. The last row is the best
-# that two clusters can do: the usual colour against the rest. The paper's V-measures
-# are from its Table 4. It does not define its rival embedding, so our plain triplet is
-# a guess at that.
+# We find each score within every class, and take the mean. The paper's V-measures are
+# from its Table 4, so here we ask for two clusters, as it does. The last row is the
+# best that two can do: the usual colour against the rest. The paper does not define its
+# rival embedding, so our plain triplet is a guess at that.
 
 # %%
-inferred = {
-    name: ml.discover.kmeans_clusters(
-        encoder, [task.train, task.val], clusters, **common
-    )
+groupings = {
+    name: ml.discover.kmeans_clusters(encoder, [task.train], 2, **common)[0]
     for name, encoder in encoders.items()
 }
-groupings = {name: train for name, (train, _) in inferred.items()}
 groupings["ideal"] = task.train.regroup((task.train.y != task.train.z).long())
 quality = pd.DataFrame(
     {k: ml.metrics.cluster_quality(v, task.train) for k, v in groupings.items()}
@@ -260,11 +257,13 @@ claim("Stored: as does the warm start", abs(cost["warm start"]), 0, 3)
 # ## Can we trust the selection rule?
 #
 # TOFU selects by the worst inferred group of *biased* validation data. The paper claims
-# that this score follows test accuracy. We try four learning rates on TOFU's clusters,
+# that this score follows test accuracy. We try three learning rates on TOFU's clusters,
 # and score every checkpoint of every run. A useful rule would give a rising line.
 
 # %%
-train, val = inferred["TOFU"]
+train, val = ml.discover.kmeans_clusters(
+    encoders["TOFU"], [task.train, task.val], clusters, **common
+)
 scores = []
 
 
@@ -274,7 +273,7 @@ def note(step, model):
     scores.append((seen.worst, seen.average, real))
 
 
-for factor in (0.03, 0.1, 0.3, 1):
+for factor in (0.1, 0.3, 1):
     settings = replace(recipe.settings, lr=factor * recipe.settings.lr)
     ml.fit(
         network, train, tofu.then, settings=settings, on_check=note, **common

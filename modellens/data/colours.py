@@ -51,9 +51,9 @@ def colored_mnist(
         target: The target's digits.
         bias: With "digit", the training and validation images and labels are the very
             same, but it is the colour that stays reliable. The digit agrees with 10%
-            of the test labels, and with 90% and 80% of the source's, half of which go
-            with the colour. The source should then have the target's digits. This
-            variant is not in the paper.
+            of the test labels, and with 90% and 80% of the source's, whose colours are
+            random. The source should then have the target's digits. This variant is
+            not in the paper.
         seed: Chooses the images, labels and colours.
         profile: ``smoke`` shrinks every split.
     """
@@ -134,7 +134,8 @@ class Painter:
     def source(self, digits: Sequence[int], colours: Sequence[int]) -> GroupedData:
         """Build a source task. Its subgroups are its two environments."""
         varying = torch.tensor([[STRONG], [WEAK]])
-        chances = (CLEAN_LABELS, varying) if self.bias == "colour" else (varying, 0.5)
+        blind = 1 / len(colours)
+        chances = (CLEAN_LABELS, varying) if self.bias == "colour" else (varying, blind)
         data = self.paint("train", [2, 3], digits, colours, *chances)
         return data.regroup(np.repeat(["E1", "E2"], len(data) // 2))
 

@@ -104,7 +104,7 @@ def ablations(profile: Profile) -> Iterator[Trial]:
         "plain triplet": {"contrast": "labels"},
         "batch means": {"triplet": "mean"},
         "strong classifiers": {"classifiers": longer},
-        **{f"{k} clusters": {"clusters": k} for k in (3, 5, 8)},
+        **{f"{k} clusters": {"clusters": k} for k in (2, 4, 10)},
         "warm start": {"warm_start": learner.learner},
         "select by average": {"select": "average"},
         "no shared bias": {"sources": unrelated.sources},

@@ -52,8 +52,8 @@ def test_with_the_digit_as_the_bias_only_the_test_and_the_source_change():
         assert torch.equal(ours.y, theirs.y)
     assert chances(task.test) == (0.1, 0.9)
     assert [chances(e) for e in environments(task.sources[0])] == [
-        (0.9, 0.5),
-        (0.8, 0.5),
+        (0.9, 0.2),
+        (0.8, 0.2),
     ]
     assert task.card.kind == "stand-in"
 

@@ -50,7 +50,8 @@ def colours(task: Task, profile: Profile) -> dict[str, Recipe]:
         "dg-mmld": STRONG,
         "george": STRONG,
         "jtt": {"repeats": 30},
-        "tofu": {"embedding": replace(BRIEF, steps=300, batch_size=8)},
+        # Weaker classifiers give cleaner cells, and two clusters often miss a colour.
+        "tofu": {"classifiers": replace(BRIEF, steps=40), "clusters": 6},
     }
     book |= {name: book[name].vary(**changes) for name, changes in winners.items()}
     return _sized(book, profile, tofu_cnn, weight_decay=0.01)
@@ -149,7 +150,7 @@ def _sized(
             for name, each in book.items()
         }
         book["oracle"] = book["oracle"].vary(per_group=50)
-        book["tofu"] = book["tofu"].vary(then=book["oracle"].method)
+        book["tofu"] = book["tofu"].vary(then=book["oracle"].method, clusters=2)
     return book
 
 
