@@ -99,6 +99,7 @@ def transfer() -> list[dict[str, str]]:
     names = ("colored-mnist", "multi-source", "reviews")
     runs = pd.concat(map(ml.results.load, names))
     runs = runs[runs["sources"].fillna("none").isin(["none", "S1 S2 S3"])]
+    runs = runs[runs["clusters"] != 3]
     figures = ml.results.published("tofu").query(
         "metric == 'test_acc' and table != '6'"
     )

@@ -112,7 +112,7 @@ carried = accuracies(transfers, task.test)
 (100 * carried).round(1).to_frame("test accuracy, %")
 
 # %% tags=["nbval-check-output"]
-claim("No transfer gets far from ERM", carried.max(), 0.08, 0.35)
+claim("No transfer gets far from ERM", carried.max(), 0.08, 0.4)
 
 # %% [markdown]
 # All three fail. The new head is trained by ERM on biased data, the colour is there to
@@ -168,7 +168,7 @@ runs = train(automatic.split(","), task)
 (100 * accuracies(runs, task.test)).round(1).to_frame("test accuracy, %")
 
 # %% [markdown]
-# AUTO_PROSE
+# These work, and with no source at all.
 #
 # Here is every method, from **stored** runs with three seeds. All have the same network
 # and the same search for settings. The crosses are from Table 2 of the paper. Only the
@@ -184,8 +184,8 @@ paper = paper.rename({"reuse": "reuse-pi", "finetune": "finetune-pi"})
 ml.plots.show(
     ml.plots.seeds(everything, "average", paper=dict(paper)),
     alt="Test accuracy of 21 methods. ERM and all transfers of features are "
-    "under 30%. TOFU and the oracle are near 70%, and several automatic methods "
-    "come close.",
+    "under 30%. TOFU and the oracle are near 70%, and so is LfF. Four other "
+    "automatic methods are above 55%.",
 )
 
 # %% tags=["nbval-check-output"]
@@ -199,16 +199,18 @@ claim(
     0.75,
 )
 claim("Stored: all nine transfers fail", transferred.max(), 0.08, 0.3)
-claim("Stored: finding hard examples works", found.min(), 0.45, 0.75)
+claim("Stored: finding hard examples works", found.min(), 0.55, 0.75)
 claim(
     "Stored: M-ADA and DG-MMLD do not", mean[["m-ada", "dg-mmld"]].max(), 0, 0.3
 )
-claim(
-    "Stored: TOFU against the best of them", mean["tofu"] - found.max(), 0, 0.1
-)
+claim("Stored: LfF leads TOFU", mean["lff"] - mean["tofu"], 0.01, 0.05)
 
 # %% [markdown]
-# ALL_PROSE
+# No transfer of features comes near. M-ADA and DG-MMLD fail too: they prepare for new
+# *styles* of image, and here every style is already in the training data. But all five
+# methods that look for hard examples recover most of the loss, and **LfF beats TOFU**.
+# The paper runs these methods only on photographs of faces, where it finds them well
+# behind.
 #
 # ## Which feature is the bias?
 #
@@ -262,7 +264,7 @@ claim("The two tasks have the same training data", same, 1, 1)
 claim(
     "Every other method fails on one of them", weaker.drop("tofu").max(), 0, 0.5
 )
-claim("TOFU does well on both", weaker["tofu"], 0.66, 0.76)
+claim("TOFU does well on both", weaker["tofu"], 0.64, 0.74)
 claim("It keeps the colour when it should", both.iloc[-1, 1], 0.85, 0.93)
 
 # %% [markdown]
@@ -279,7 +281,7 @@ both = pd.DataFrame({"colour is the bias": mean, "digit is the bias": swapped})
 
 # %% tags=["nbval-check-output"]
 harm = swapped["erm"] - swapped[found.index]
-claim("Stored: each automatic method does harm", harm.min(), 0.3, 0.8)
+claim("Stored: each automatic method does harm", harm.min(), 0.5, 0.8)
 claim("Stored: TOFU does none", swapped["tofu"] - swapped["erm"], -0.01, 0.05)
 
 # %% [markdown]
@@ -358,7 +360,7 @@ print("Correct.")
 # **2. Swap the last stage.** EIIL infers groups, and hands them to GroupDRO. TOFU hands
 # its own to a hard maximum. So their difference may lie in either stage. Return EIIL's
 # recipe with TOFU's last stage and TOFU's settings. A method's last stage is its `then`
-# argument. Expect the gap to TOFU to shrink.
+# argument. Expect a few points more than EIIL had.
 
 
 # %% tags=["exercise"]

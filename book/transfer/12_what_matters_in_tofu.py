@@ -326,13 +326,13 @@ ml.plots.show(
 
 # %% [markdown]
 # TOFU runs S.1 and S.2 within each source, and learns one embedding from all their
-# cells. The **stored** runs give it every subset of the sources.
+# cells. The **stored** runs give it every subset of the sources, and two clusters.
 
 # %%
 runs = stored("multi-source")
-runs["name"] = runs["method"].where(
-    runs["method"] != "tofu", "tofu-" + runs["sources"]
-)
+runs["name"] = runs["method"].replace("tofu", None)
+runs["name"] = runs["name"].fillna("tofu-" + runs["sources"])
+runs, three = runs.query("clusters != 3"), runs.query("clusters == 3")
 paper = ml.results.published("tofu", table=8).query(
     "setting == 'all_three_sources'"
 )

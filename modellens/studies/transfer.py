@@ -117,13 +117,16 @@ def several_sources(profile: Profile) -> Iterator[Trial]:
     """Give TOFU every subset of three sources, and its rivals all three: Table 8."""
     task = data.multi_source_mnist(profile=profile)
     book = recipes(task)
-    for subset in (*combinations(range(3), 1), *combinations(range(3), 2)):
-        recipe = book["tofu"].vary(sources=[task.sources[i] for i in subset])
-        listed = " ".join(f"S{i + 1}" for i in subset)
-        yield Trial(task, "tofu", recipe, {"sources": listed})
+    for clusters, size in ((2, 1), (2, 2), (3, 1), (3, 3)):
+        for subset in combinations(range(3), size):
+            sources = [task.sources[i] for i in subset]
+            recipe = book["tofu"].vary(sources=sources, clusters=clusters)
+            listed = " ".join(f"S{i + 1}" for i in subset)
+            yield Trial(task, "tofu", recipe, {"sources": listed, "clusters": clusters})
     for name in TABLE_2:
         listed = "S1 S2 S3" if book[name].method.uses_sources else "none"
-        yield Trial(task, name, book[name], {"sources": listed})
+        notes = {"sources": listed, "clusters": 2 if name == "tofu" else None}
+        yield Trial(task, name, book[name], notes)
 
 
 def reviews(profile: Profile) -> Iterator[Trial]:

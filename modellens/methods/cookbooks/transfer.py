@@ -54,6 +54,8 @@ def colours(task: Task, profile: Profile) -> dict[str, Recipe]:
         "tofu": {"classifiers": replace(BRIEF, steps=40), "clusters": 6},
     }
     book |= {name: book[name].vary(**changes) for name, changes in winners.items()}
+    if task.name == "multi-source-mnist":  # with three colours, the paper's number
+        book["tofu"] = book["tofu"].vary(clusters=2)
     return _sized(book, profile, tofu_cnn, weight_decay=0.01)
 
 
