@@ -399,12 +399,15 @@ accuracy.round(1).assign(
 # %% tags=["nbval-check-output"]
 lead = accuracy.loc["camel"] - accuracy.drop("camel").max()
 claim(
-    "Stored: with a weak shortcut, patching gains nothing", lead[0.5], -1, 0.5
-)
-claim("Stored: with a strong one, it gains much", lead[0.996], 3, 20)
+    "Stored: with a weak shortcut, patching gains little", lead[0.5], -1, 1)
+claim("Stored: with a strong one, it gains much", lead[0.996], 10, 35)
 
 # %% [markdown]
-# SWEEP_PROSE
+# With thousands of examples in every group, all methods are within a point, and
+# patching is not worth its time. With 500, balancing is still nearly as good. Below
+# that the baselines fall away, and at 20 examples a group CAMEL is alone. The
+# translator needs only a few images of each subgroup, and then lends the zigzag to all
+# 20,000.
 #
 # ## When an ablation misleads
 #

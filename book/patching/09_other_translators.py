@@ -197,13 +197,10 @@ live = pd.Series(
 (100 * live).round(1).to_frame("worst group, %")
 
 # %% tags=["nbval-check-output"]
-claim("Patching with the Augmented CycleGAN", live["patching"], 0.94, 0.985)
+claim("Patching with the Augmented CycleGAN", live["patching"], 0.95, 0.99)
 claim(
     "It leads plain augmentation",
-    live["patching"] - live["augmentation"],
-    0.003,
-    0.3,
-)
+    live["patching"] - live["augmentation"], 0.1, 0.4)
 
 # %% [markdown]
 # Here is the same comparison for every generator, from **stored** runs on
@@ -244,15 +241,19 @@ paper.pivot_table("value", ["dataset", "setting"], "method").astype(
 gain = (table["patching"] - table["augmentation"]).dropna()
 claim(
     "Stored: with learned marks, patching wins",
-    gain.drop("transplant").min(),
-    0.3,
-    30,
-)
+    gain.drop("transplant").min(), 12, 35)
 claim("Stored: with the transplant, it does not", gain["transplant"], -1.5, 0.3)
-claim("Stored: DAGAN mends nothing", table.loc["dagan", "augmentation"], 0, 80)
+claim("Stored: DAGAN mends nothing", table.loc["dagan", "augmentation"], 0, 50)
 
 # %% [markdown]
-# USE_PROSE
+# With the learned marks, the paper's pattern appears: patching is far ahead. Their
+# marks do not look like real zigzags, so plain augmentation can tell them apart, and
+# keeps the shortcut for real ones. CAMEL also balances its batches, and compares each
+# real zigzag with its removal. Note that plain augmentation with them trails even
+# balanced ERM.
+#
+# With the transplant, **the pattern does not appear**. Its copies are as good as real,
+# so labelling them is all that it takes. DAGAN's unreadable images do harm.
 #
 # ## Three subgroups
 #
