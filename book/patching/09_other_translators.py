@@ -200,7 +200,10 @@ live = pd.Series(
 claim("Patching with the Augmented CycleGAN", live["patching"], 0.95, 0.99)
 claim(
     "It leads plain augmentation",
-    live["patching"] - live["augmentation"], 0.1, 0.4)
+    live["patching"] - live["augmentation"],
+    0.1,
+    0.4,
+)
 
 # %% [markdown]
 # Here is the same comparison for every generator, from **stored** runs on
@@ -241,7 +244,10 @@ paper.pivot_table("value", ["dataset", "setting"], "method").astype(
 gain = (table["patching"] - table["augmentation"]).dropna()
 claim(
     "Stored: with learned marks, patching wins",
-    gain.drop("transplant").min(), 12, 35)
+    gain.drop("transplant").min(),
+    12,
+    35,
+)
 claim("Stored: with the transplant, it does not", gain["transplant"], -1.5, 0.3)
 claim("Stored: DAGAN mends nothing", table.loc["dagan", "augmentation"], 0, 50)
 

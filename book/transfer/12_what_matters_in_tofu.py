@@ -150,18 +150,17 @@ claim("With mixed labels, the contrast is gone", pooled, 0, 0.03)
 #
 # Does it matter in practice? We learn the embedding three ways: as TOFU does, with the
 # labels mixed, and by a *plain* triplet loss that draws each source class together and
-# never looks at a mistake. In which panels do the colours separate?
+# never looks at a mistake. The second needs a gentler weight decay, or it shrinks to a
+# constant. In which panels do the colours separate?
 
 # %%
-contrasts = {
-    "TOFU": "mistakes",
-    "labels mixed": "pooled-mistakes",
-    "plain triplet": "labels",
+gentle = replace(tofu.embedding, lr=3e-3, weight_decay=0.05)
+variants = {
+    "TOFU": tofu,
+    "labels mixed": replace(tofu, contrast="pooled-mistakes", embedding=gentle),
+    "plain triplet": replace(tofu, contrast="labels"),
 }
-encoders = {
-    name: replace(tofu, contrast=contrast).encoder(network, **common)
-    for name, contrast in contrasts.items()
-}
+encoders = {k: v.encoder(network, **common) for k, v in variants.items()}
 some = task.dev[::6]
 points = {
     k: ml.metrics.logits(v, some, device=device) for k, v in encoders.items()

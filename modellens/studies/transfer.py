@@ -97,10 +97,12 @@ def ablations(profile: Profile) -> Iterator[Trial]:
     tofu: Any = book["tofu"].method
     learner: Any = book["finetune-pi"].method
     longer = replace(tofu.classifiers, steps=10 * tofu.classifiers.steps)
+    # With no contrast to learn, the usual weight decay would leave a constant.
+    gentle = replace(tofu.embedding, lr=3e-3, weight_decay=0.05)
     unrelated = data.colored_mnist("odd", "even", bias="digit", profile=profile)
     changes: dict[str, dict[str, Any]] = {
         "none": {},
-        "no label conditioning": {"contrast": "pooled-mistakes"},
+        "no label conditioning": {"contrast": "pooled-mistakes", "embedding": gentle},
         "plain triplet": {"contrast": "labels"},
         "batch means": {"triplet": "mean"},
         "strong classifiers": {"classifiers": longer},
