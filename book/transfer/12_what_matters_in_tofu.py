@@ -233,7 +233,9 @@ claim("So are the plain triplet's", v["TOFU"] - v["plain triplet"], 0.05, 0.85)
 # ## From clusters to accuracy
 #
 # These **stored** runs change one argument of TOFU at a time, with three seeds each.
-# See how closely the accuracy follows the V-measure.
+# The recipe has six clusters, so its V-measure is lower than above: cutting the usual
+# colour in two costs completeness, though it does no harm. Compare each row with the
+# first.
 
 # %%
 runs = stored("tofu-ablations")
@@ -243,21 +245,42 @@ table
 
 # %% tags=["nbval-check-output"]
 cost = table.loc["none", "average"] - table["average"]
-more = cost.filter(like=" clusters")
-claim("Stored: mixing the labels costs", cost["no label conditioning"], 8, 60)
-claim("Stored: so does a plain triplet", cost["plain triplet"], 3, 60)
-claim("Stored: and selecting by the average", cost["select by average"], 10, 60)
-claim("Stored: more clusters change little", more.abs().max(), 0, 4)
-claim("Stored: as does the warm start", abs(cost["warm start"]), 0, 3)
+claim(
+    "Stored: mixing the labels is ruinous",
+    cost["no label conditioning"],
+    25,
+    60,
+)
+claim("Stored: two clusters are too few", cost["2 clusters"], 4, 15)
+claim("Stored: ten are too many", cost["10 clusters"], 2, 10)
+claim("Stored: four would have been better", cost["4 clusters"], -3, 0)
+claim("Stored: strong classifiers cost", cost["strong classifiers"], 2, 10)
+claim("Stored: so do batch means", cost["batch means"], 2, 10)
+small = cost[["plain triplet", "warm start", "select by average"]]
+claim("Stored: the rest change little", small.abs().max(), 0, 3)
 
 # %% [markdown]
-# ABLATION_PROSE
+# - **Holding the label fixed** matters most, as in the paper's Table 6.
+# - **The number of clusters** matters more than the paper found. With two, k-means often
+#   leaves a rare colour in with the usual one. With ten, some clusters are tiny. Four
+#   would have been better than our six, but we learned that from this test split, so
+#   the recipe stays as it is.
+# - **Strong classifiers** in S.1 use shape too, which blurs their mistakes. **Batch
+#   means** set the sides apart only on average, and k-means needs more.
+# - **The plain triplet** is nearly as good, given six clusters. The source's labels
+#   mostly go with the colour, so drawing classes together draws colours together. **The
+#   paper's large gain over such an embedding does not appear here.**
+# - **The warm start** of the authors' code changes little. Nor does **selecting by the
+#   average**, within a run that never takes the shortcut.
+#
+# The last row is the subject of this chapter's end.
 #
 # ## Can we trust the selection rule?
 #
 # TOFU selects by the worst inferred group of *biased* validation data. The paper claims
-# that this score follows test accuracy. We try three learning rates on TOFU's clusters,
-# and score every checkpoint of every run. A useful rule would give a rising line.
+# that this score follows test accuracy across a search. Ours is a small one: TOFU's
+# last step at two learning rates, and plain ERM. We score every checkpoint of every
+# run. A useful rule would give a rising line.
 
 # %%
 train, val = ml.discover.kmeans_clusters(
@@ -272,11 +295,9 @@ def note(step, model):
     scores.append((seen.worst, seen.average, real))
 
 
-for factor in (0.1, 0.3, 1):
+for method, factor in ((tofu.then, 0.1), (tofu.then, 1), (ml.ERM(), 1)):
     settings = replace(recipe.settings, lr=factor * recipe.settings.lr)
-    ml.fit(
-        network, train, tofu.then, settings=settings, on_check=note, **common
-    )
+    ml.fit(network, train, method, settings=settings, on_check=note, **common)
 rules = ["worst inferred group", "average"]
 scores = 100 * pd.DataFrame(scores, columns=[*rules, "test"])
 
@@ -389,7 +410,8 @@ claim("Stored: it fails with every seed", cost["no shared bias"], 35, 65)
 # ## Summary
 #
 # - The contrast between right and wrong answers shows the bias only within a label.
-# - Accuracy follows cluster quality. The number of clusters matters much less.
+# - Clusters must keep the rare values of the bias apart from the usual one. A few
+#   spare clusters help.
 # - Sources that each show part of a bias can be combined.
 # - The worst inferred group is a good score if the clusters are right, and cannot tell
 #   you whether they are.
