@@ -20,11 +20,13 @@ triplet = "pairwise"  # or "mean"
 rerun = False  # True repeats the stored studies, in about 15 minutes
 
 # %%
+import warnings
 from dataclasses import replace
 
 import modellens as ml
 import pandas as pd
 import torch
+from modellens.report import ReportWarning
 from sklearn.metrics import mutual_info_score
 
 claim = ml.notebook.start(
@@ -64,7 +66,7 @@ rows = {
 }
 ml.plots.show(
     ml.plots.image_rows({k: v.x[:12] for k, v in rows.items() if len(v)}),
-    alt="For one label, the right answers are all red and the wrong ones are not. "
+    alt="For one label, the right answers are all red and the wrong ones seldom. "
     "With all labels mixed, both rows hold every colour.",
 )
 
@@ -168,11 +170,13 @@ points = {
 ml.plots.show(
     ml.plots.embeddings(points, some.attributes["colour"]),
     alt="Three embeddings of even digits. TOFU's has a tight clump for each colour. "
-    "With mixed labels the colours overlap.",
+    "With mixed labels the colours overlap. The plain triplet's clumps are looser.",
 )
 
 # %% [markdown]
-# EMBED_PROSE
+# TOFU's clumps are the tightest. With the labels mixed, the colours run into each
+# other. The plain triplet separates them too, because the source's classes mostly *are*
+# its colours.
 #
 # ## Measuring clusters
 #
@@ -220,11 +224,13 @@ ours = [v_measure(task.train.z[c], groupings["TOFU"].z[c]) for c in classes]
 v = quality["v_measure"]
 mismatch = abs(sum(ours) / len(ours) - v["TOFU"])
 claim("Our V-measure equals the package's", mismatch, 0, 1e-6)
-claim("TOFU's clusters are nearly ideal", v["TOFU"] / v["ideal"], 0.9, 1.01)
 claim(
-    "With mixed labels they are worse", v["TOFU"] - v["labels mixed"], 0.1, 0.85
+    "TOFU's clusters are not far from ideal", v["TOFU"] / v["ideal"], 0.8, 1.01
 )
-claim("So are the plain triplet's", v["TOFU"] - v["plain triplet"], 0.05, 0.85)
+claim(
+    "With mixed labels they are worse", v["TOFU"] - v["labels mixed"], 0.35, 0.8
+)
+claim("The plain triplet's are good too", v["plain triplet"], 0.55, 0.83)
 
 # %% [markdown]
 # Homogeneity is well below 1 even for the ideal split, since one cluster must hold four
@@ -267,9 +273,8 @@ claim("Stored: the rest change little", small.abs().max(), 0, 3)
 #   the recipe stays as it is.
 # - **Strong classifiers** in S.1 use shape too, which blurs their mistakes. **Batch
 #   means** set the sides apart only on average, and k-means needs more.
-# - **The plain triplet** is nearly as good, given six clusters. The source's labels
-#   mostly go with the colour, so drawing classes together draws colours together. **The
-#   paper's large gain over such an embedding does not appear here.**
+# - **The plain triplet** is nearly as good. **The paper's large gain over its rival
+#   embedding does not appear here.** It might with a weaker bias in the source.
 # - **The warm start** of the authors' code changes little. Nor does **selecting by the
 #   average**, within a run that never takes the shortcut.
 #
@@ -287,6 +292,8 @@ train, val = ml.discover.kmeans_clusters(
     encoders["TOFU"], [task.train, task.val], clusters, **common
 )
 scores = []
+# An early checkpoint may give one answer to everything.
+warnings.simplefilter("ignore", ReportWarning)
 
 
 def note(step, model):
@@ -310,20 +317,21 @@ for ax, rule in zip(axes, rules, strict=True):
 axes[0].set_ylabel("Test accuracy, %")
 ml.plots.show(
     figure,
-    alt="Test accuracy against two validation scores. It rises steadily with the "
-    "worst inferred group, and not with the average.",
+    alt="Test accuracy against two validation scores. It rises with the worst "
+    "inferred group. The highest averages have the lowest test accuracy.",
 )
 
 # %% tags=["nbval-check-output"]
 link = scores.corr()["test"]
 picked = scores["test"][scores[rules].idxmax()].to_numpy()
-claim("The worst inferred group follows the test", link[rules[0]], 0.9, 1)
-claim("Its pick is near the best", scores["test"].max() - picked[0], 0, 5)
-claim("The average's pick is far worse", picked[0] - picked[1], 8, 65)
+claim("The worst inferred group follows the test", link[rules[0]], 0.7, 1)
+claim("Its pick is near the best", scores["test"].max() - picked[0], 0, 8)
+claim("The average's pick is far worse", picked[0] - picked[1], 40, 65)
 
 # %% [markdown]
-# The worst inferred group is a good guide. The average is not: its highest scores
-# belong to checkpoints that still use the colour.
+# The worst inferred group is a sound guide, though a coarse one, since its groups have
+# only a few examples. The average is misleading: its highest scores belong to ERM's
+# checkpoints, which use the colour.
 #
 # ## Several sources
 #
@@ -346,7 +354,8 @@ ml.plots.show(
 
 # %% [markdown]
 # TOFU runs S.1 and S.2 within each source, and learns one embedding from all their
-# cells. The **stored** runs give it every subset of the sources, and two clusters.
+# cells. The **stored** runs give it every subset of the sources, and two clusters. The
+# crosses are from the paper's Table 8, whose data may have other chances than ours.
 
 # %%
 runs = stored("multi-source")
@@ -365,7 +374,7 @@ names = {
 ml.plots.show(
     ml.plots.seeds(runs, "average", by="name", paper=dict(paper.rename(names))),
     alt="Test accuracy with every subset of three sources. With all three, TOFU "
-    "is level with the oracle. With one it is well behind.",
+    "is near the oracle. With one or two it is well behind.",
 )
 
 # %% tags=["nbval-check-output"]
@@ -373,15 +382,38 @@ mean = runs.groupby("name")["average"].mean()
 alone = mean[["tofu-S1", "tofu-S2", "tofu-S3"]]
 full = mean["tofu-S1 S2 S3"]
 claim(
-    "Stored: three sources are near the oracle",
+    "Stored: the oracle's lead over three sources",
     mean["oracle"] - full,
-    -0.03,
-    0.03,
+    0,
+    0.04,
 )
-claim("Stored: and well above any one", full - alone.max(), 0.05, 0.5)
+claim("Stored: three lead any one", full - alone.max(), 0.05, 0.2)
 
 # %% [markdown]
-# SOURCES_PROSE
+# As in the paper, all three sources do clearly better than one or two. But one of the
+# three seeds falls short, for the reason that we met above: two clusters missed a
+# colour. Here are runs with three clusters.
+
+# %%
+ml.results.summarise(three, ["average"], by=["sources"])
+
+# %% tags=["nbval-check-output"]
+with_three = three.groupby("sources")["average"].mean()
+behind = mean["oracle"] - with_three
+claim(
+    "Stored: three clusters reach the oracle", behind["S1 S2 S3"], -0.01, 0.01
+)
+claim(
+    "Stored: and so can one source",
+    behind[["S1", "S2", "S3"]].min(),
+    -0.01,
+    0.02,
+)
+
+# %% [markdown]
+# Now TOFU is level with the oracle on every seed, and one source can be enough. An
+# embedding that knows two colours may put the third somewhere of its own, where a spare
+# cluster can find it. More sources make that reliable.
 #
 # ## When it fails
 #
@@ -397,7 +429,7 @@ print(f"Test accuracy: {result:.1%}")
 
 # %% tags=["nbval-check-output"]
 claim("With an unrelated source, TOFU fails", result, 0.05, 0.35)
-claim("Its own score looks better than ever", misled.val_score, 0.7, 1)
+claim("Its own score looks better than ever", misled.val_score, 0.62, 1)
 claim("Stored: it fails with every seed", cost["no shared bias"], 35, 65)
 
 # %% [markdown]

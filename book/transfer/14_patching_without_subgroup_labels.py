@@ -108,7 +108,9 @@ pd.concat(
 )
 
 # %% [markdown]
-# CLUSTER_PROSE
+# Compare the counts with the truth. Clustering all at once gives two rare groups, as it
+# should. One is too large, since some faint or half-hidden zigzags pass for clean. The
+# picture shows the first images of each inferred group.
 
 # %%
 ml.plots.show(
@@ -212,7 +214,9 @@ claim(
 claim("Stored: labels add little to CAMEL", mean["camel"] - ours, -0.004, 0.015)
 
 # %% [markdown]
-# LABELS_PROSE
+# Hardly anything. With no subgroup label, `tofu-camel` is within a few tenths of a
+# point of CAMEL, and ahead of every baseline that has them all. GroupDRO also does
+# about as well on the clusters as on the truth.
 #
 # One caution. No subgroup label entered these runs, but labels did shape their
 # *settings*. CAMEL's were tuned in chapter 6, on a labelled development split. We also
