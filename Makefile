@@ -22,7 +22,7 @@ site: $(READY)  ## Build the site from the committed notebooks
 	@$(PYTHON) -m book._tools.build
 
 test: $(READY)  ## Unit tests, and every notebook at smoke size
-	$(PYTHON) -m pytest
+	OMP_NUM_THREADS=1 $(PYTHON) -m pytest --numprocesses auto --maxprocesses 4
 
 test-book: $(READY)  ## Rerun the notebooks at full size, and check their claims
 	MODELLENS_PROGRESS=0 $(PYTHON) -m pytest --nbval-lax --nbval-current-env \

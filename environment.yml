@@ -20,6 +20,7 @@ dependencies:
   - nbval
   - papermill
   - pytest
+  - pytest-xdist
   - make
   - pip
   - pip:

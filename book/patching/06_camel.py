@@ -20,7 +20,7 @@ seed = 0
 device = "auto"
 method = "camel"  # with the transplant translator; or "camel-cyclegan"
 weight = None  # of the consistency loss; None keeps the recipe's
-rerun = False  # True repeats the stored three-seed study, in about 20 minutes
+rerun = False  # True repeats the stored three-seed study, in about 25 minutes
 
 # %%
 import modellens as ml

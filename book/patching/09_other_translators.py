@@ -15,7 +15,7 @@ profile = "quick"  # or "smoke", for a test; or "paper", for a GPU
 seed = 0
 device = "auto"
 dataset = "mnist-correlation"  # for the first half; or "mnist-three-subgroups"
-rerun = False  # True repeats the stored studies, in about 45 minutes
+rerun = False  # True repeats the stored studies, in about an hour
 
 # %%
 import modellens as ml

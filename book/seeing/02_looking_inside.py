@@ -15,7 +15,7 @@ profile = "quick"  # or "smoke", for a test; or "paper", for a GPU
 seed = 0
 device = "auto"
 methods = "erm,group-dro,camel"  # any names that `modellens compare` knows
-rerun = False  # True repeats the stored three-seed study, in about 20 minutes
+rerun = False  # True repeats the stored three-seed study, in about 25 minutes
 
 # %%
 import math
@@ -412,7 +412,8 @@ def untrained_information():
 
 # %% tags=["check"]
 value = untrained_information()
-assert 0.03 < value < math.log(2)
+assert value < math.log(2)
+assert value > 0.03 or profile == "smoke"  # too few examples for a probe
 print(f"Correct: {value:.2f} nats.")
 
 # %% [markdown]

@@ -16,7 +16,7 @@ profile = "quick"  # or "smoke", for a test; or "paper", for a GPU
 seed = 0
 device = "auto"
 correlation = 0.98  # between being odd and carrying a zigzag
-rerun = False  # True repeats the stored three-seed study, in about 20 minutes
+rerun = False  # True repeats the stored three-seed study, in about 25 minutes
 
 # %%
 from dataclasses import replace

@@ -18,7 +18,7 @@ seed = 0
 device = "auto"
 source_digits = "odd"
 target_digits = "even"
-rerun = False  # True repeats the stored three-seed study, in about 10 minutes
+rerun = False  # True repeats the stored three-seed study, in about 15 minutes
 
 # %%
 import modellens as ml
@@ -368,7 +368,8 @@ claim(
 #
 # </details>
 #
-# <details><summary>3. There are five colours. Why might two clusters be enough?</summary>
+# <details><summary>3. There are five colours. Why might two clusters be
+# enough?</summary>
 #
 # Within one class, all that matters is whether the colour is the usual one. A model
 # that follows the colour fails on the whole of a cluster that holds all the others.

@@ -17,7 +17,7 @@ device = "auto"
 automatic = (
     "eiil,jtt,lff"  # to run live; also "george", "xrm", "m-ada", "dg-mmld"
 )
-rerun = False  # True repeats the stored studies, in about 15 minutes
+rerun = False  # True repeats the stored studies, in about 20 minutes
 
 # %%
 import modellens as ml

@@ -17,7 +17,7 @@ seed = 0
 device = "auto"
 clusters = 6
 triplet = "pairwise"  # or "mean"
-rerun = False  # True repeats the stored studies, in about 15 minutes
+rerun = False  # True repeats the stored studies, in about 20 minutes
 
 # %%
 import warnings
@@ -267,10 +267,10 @@ claim("Stored: the rest change little", small.abs().max(), 0, 3)
 
 # %% [markdown]
 # - **Holding the label fixed** matters most, as in the paper's Table 6.
-# - **The number of clusters** matters more than the paper found. With two, k-means often
-#   leaves a rare colour in with the usual one. With ten, some clusters are tiny. Four
-#   would have been better than our six, but we learned that from this test split, so
-#   the recipe stays as it is.
+# - **The number of clusters** matters more than the paper found. With two, k-means
+#   often leaves a rare colour in with the usual one. With ten, some clusters are tiny.
+#   Four would have been better than our six, but we learned that from this test split,
+#   so the recipe stays as it is.
 # - **Strong classifiers** in S.1 use shape too, which blurs their mistakes. **Batch
 #   means** set the sides apart only on average, and k-means needs more.
 # - **The plain triplet** is nearly as good. **The paper's large gain over its rival

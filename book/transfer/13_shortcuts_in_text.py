@@ -18,7 +18,7 @@ device = "auto"
 # The source, then the target. The aspects are food, service, ambiance and noise. With
 # the authors' files: "beer-review-look-aroma" or "ask2me-penetrance-incidence".
 dataset = "reviews-food-service"
-rerun = False  # True repeats the stored three-seed study, in about 5 minutes
+rerun = False  # True repeats the stored three-seed study, in about 10 minutes
 
 # %%
 import modellens as ml

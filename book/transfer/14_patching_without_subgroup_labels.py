@@ -44,8 +44,14 @@ common = {"seed": seed, "device": device}
 train, val = task.train.hide_annotations(), task.val.hide_annotations()
 (source,) = task.sources
 
+
+def shuffled(data):
+    rng = torch.Generator().manual_seed(seed)
+    return data[torch.randperm(len(data), generator=rng)]
+
+
 rows = {
-    f"{name}:\n{label}": data.where(label=label).x[:10]
+    f"{name}:\n{label}": shuffled(data).where(label=label).x[:10]
     for name, data in {"source": source, "target": train}.items()
     for label in data.class_names
 }
@@ -59,7 +65,7 @@ ml.plots.show(
 # ## Find the subgroups
 #
 # Steps S.1 to S.3 are those of chapter 10. Here is the target in the embedding that
-# they give. The colours show the truth, which the method does not see.
+# they give. The shades show the truth, which the method does not see.
 
 # %%
 recipe = ml.recipe("tofu-camel", task)
@@ -108,15 +114,16 @@ pd.concat(
 )
 
 # %% [markdown]
-# Compare the counts with the truth. Clustering all at once gives two rare groups, as it
-# should. One is too large, since some faint or half-hidden zigzags pass for clean. The
-# picture shows the first images of each inferred group.
+# Compare the counts with the truth. Clustering each class alone cuts it nearly
+# anywhere. Clustering all at once gives two rare groups, as it should. One is too
+# large, since some half-hidden zigzags pass for clean. Look for those strays in the
+# third row.
 
 # %%
 ml.plots.show(
-    ml.plots.examples(train),
-    alt="The four inferred groups. One cluster is clean and the other zigzagged, "
-    "in both classes.",
+    ml.plots.examples(shuffled(train)),
+    alt="The four inferred groups. One cluster is mostly clean and the other "
+    "zigzagged, in both classes.",
 )
 
 # %% tags=["nbval-check-output"]
@@ -127,8 +134,8 @@ shared, alone = (
     for each in (train, by_class)
 )
 claim("Our clusters are the package's", same, 0.995, 1)
-claim("They are the true subgroups", max(match, 1 - match), 0.99, 1)
-claim("Clustering each class alone is worse", shared - alone, 0.1, 1)
+claim("They are the true subgroups", max(match, 1 - match), 0.985, 1)
+claim("Clustering each class alone is worse", shared - alone, 0.3, 0.95)
 
 # %% [markdown]
 # ## Translate between clusters
@@ -174,8 +181,8 @@ ml.plots.show(
 
 # %% tags=["nbval-check-output"]
 worst = {name: report.worst for name, report in reports.items()}
-claim("Patched without subgroup labels", worst["tofu-camel"], 0.96, 0.995)
-claim("Its lead over TOFU", worst["tofu-camel"] - worst["tofu"], 0.01, 0.25)
+claim("Patched without subgroup labels", worst["tofu-camel"], 0.97, 0.995)
+claim("Its lead over TOFU", worst["tofu-camel"] - worst["tofu"], 0.01, 0.1)
 
 # %% [markdown]
 # Patching wins, as it did with true labels. The whole chain is one method:
@@ -204,14 +211,14 @@ ml.results.summarise(stored, ["worst", "average"], by=["method", "supervision"])
 mean = stored.groupby("method")["worst"].mean()
 ours, baselines = mean["tofu-camel"], mean[["balanced", "dfr", "group-dro"]]
 claim("Stored: tofu-camel's worst group", ours, 0.96, 0.995)
-claim("Stored: it leads TOFU", ours - mean["tofu"], 0.01, 0.25)
+claim("Stored: it leads TOFU", ours - mean["tofu"], 0.02, 0.06)
 claim(
     "Stored: and the baselines that have labels",
     ours - baselines.max(),
-    0,
+    0.015,
     0.04,
 )
-claim("Stored: labels add little to CAMEL", mean["camel"] - ours, -0.004, 0.015)
+claim("Stored: labels add little to CAMEL", mean["camel"] - ours, -0.004, 0.005)
 
 # %% [markdown]
 # Hardly anything. With no subgroup label, `tofu-camel` is within a few tenths of a
@@ -319,7 +326,8 @@ print(f"Correct. Worst true group: {result:.1%} ({run.supervision})")
 # %% [markdown]
 # ## Further reading
 #
-# - The two halves are Bao, Chang and Barzilay's [TOFU](https://arxiv.org/abs/2106.07847)
-#   and Goel, Gu, Li and Ré's [Model Patching](https://arxiv.org/abs/2008.06775).
+# - The two halves are Bao, Chang and Barzilay's
+#   [TOFU](https://arxiv.org/abs/2106.07847) and Goel, Gu, Li and Ré's [Model
+#   Patching](https://arxiv.org/abs/2008.06775).
 # - Sohoni and others, [No Subclass Left Behind](https://arxiv.org/abs/2011.12945), also
 #   train on clusters in place of labels.

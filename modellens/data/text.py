@@ -137,7 +137,7 @@ def _made_up(name: str, seed: int) -> Task:
     for split in AGREEMENT:
         texts = [f"it was {rng.choice(words[label])} today" for label in labels]
         rows = pd.DataFrame(
-            {"text": texts, "label": labels, "unit": np.arange(200) // 4}
+            {"text": texts, "label": labels, "unit": rng.integers(50, size=200)}
         )
         tables[split] = _inject(rows, split, seed)
     card = Card(kind="stand-in", source="Made-up sentences.", terms="None.")

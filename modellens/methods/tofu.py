@@ -46,8 +46,8 @@ class TOFU(Discovering, WithSources):
     #: of one label. The ablations are "pooled-mistakes", which ignores the label, and
     #: "labels", a plain triplet embedding of the sources' classes.
     contrast: Contrast = "mistakes"
-    #: T.1: how many clusters. Two is the paper's choice. If the bias takes more than two
-    #: values, more clusters are less likely to miss one.
+    #: T.1: how many clusters. Two is the paper's choice. If the bias takes more than
+    #: two values, more clusters are less likely to miss one.
     clusters: int = 2
     #: Whether each class is clustered alone. If not, classes share their subgroups,
     #: which a translator needs.

@@ -56,7 +56,11 @@ def colours(task: Task, profile: Profile) -> dict[str, Recipe]:
     book |= {name: book[name].vary(**changes) for name, changes in winners.items()}
     if task.name == "multi-source-mnist":  # with three colours, the paper's number
         book["tofu"] = book["tofu"].vary(clusters=2)
-    return _sized(book, profile, tofu_cnn, weight_decay=0.01)
+    book = _sized(book, profile, tofu_cnn, weight_decay=0.01)
+    if profile == "smoke":  # a classifier that says one thing leaves no cell
+        judges = replace(BRIEF, steps=30, batch_size=32)
+        book["tofu"] = book["tofu"].vary(classifiers=judges)
+    return book
 
 
 def text(task: Task, profile: Profile) -> dict[str, Recipe]:
