@@ -119,7 +119,7 @@ for draw in (1, 2, 3):
     )
 ml.plots.show(
     ml.plots.image_rows(rows),
-    alt="Augmented CycleGAN removes zigzags, and adds scribbles that differ from "
+    alt="Augmented CycleGAN removes zigzags, and adds smudges that differ from "
     "one code to the next.",
 )
 
@@ -137,7 +137,9 @@ claim(
 claim("The added marks vary", addition["variety"], 0.4, 1)
 
 # %% [markdown]
-# AUG_PROSE
+# It does, so the collapse of chapter 5 is gone. But the marks are smudges more than
+# zigzags, and some codes add nothing. Learning to draw is much harder than learning to
+# erase.
 #
 # ## DAGAN
 #
@@ -305,11 +307,14 @@ for to in mixed.subgroup_names:
 ml.plots.show(
     ml.plots.image_rows(rows),
     alt="Twelve digits from three subgroups, each translated by StarGAN to clean, "
-    "zigzag and box. Marks are removed well, and added only roughly.",
+    "zigzag and box. Marks are mostly removed, but hardly added.",
 )
 
 # %% [markdown]
-# STAR_PROSE
+# It is only half a success. Zigzags are removed well, and most boxes are too. But added
+# zigzags are faint scratches, and it hardly ever draws a box. Is so poor a translator
+# of any use? Removal alone gives CAMEL a real pair for every marked image, so let us
+# try.
 
 # %%
 recipes = {
@@ -340,8 +345,8 @@ claim(
 runs = stored("three-subgroups")
 ml.plots.show(
     ml.plots.seeds(runs.query("method != 'erm'")),
-    alt="Worst-group accuracy on three subgroups. The three patched models lie "
-    "to the right of the three baselines.",
+    alt="Worst-group accuracy on three subgroups. The transplant is clearly "
+    "highest. StarGAN is a little above GroupDRO, and CycleGAN level with it.",
 )
 
 # %%
@@ -350,12 +355,15 @@ ml.results.summarise(runs, ["worst", "average"])
 # %% tags=["nbval-check-output"]
 mean = runs.groupby("method")["worst"].mean()
 lead = mean.filter(like="camel") - mean[["balanced", "dfr", "group-dro"]].max()
-claim(
-    "Stored: every patched model leads every baseline", lead.min(), 0.003, 0.06
-)
+claim("Stored: the transplant leads every baseline", lead["camel"], 0.01, 0.03)
+claim("Stored: StarGAN leads a little", lead["camel-stargan"], 0.002, 0.012)
+claim("Stored: CycleGANs are level", lead["camel-cyclegan"], -0.005, 0.005)
 
 # %% [markdown]
-# THREE_PROSE
+# With the transplant, patching beats every baseline on every seed. StarGAN's lead over
+# GroupDRO is within the spread of the seeds. Pairwise CycleGANs cost the most, and
+# **gain nothing** here. As with two subgroups, the result follows the quality of the
+# copies.
 #
 # ## When they fail
 #

@@ -165,7 +165,8 @@ claim(
 
 # %%
 runs = train(automatic.split(","), task)
-(100 * accuracies(runs, task.test)).round(1).to_frame("test accuracy, %")
+live = accuracies(runs, task.test)
+(100 * live).round(1).to_frame("test accuracy, %")
 
 # %% [markdown]
 # These work, and with no source at all.
@@ -193,8 +194,8 @@ mean = everything.groupby("method")["average"].mean()
 transferred = mean.filter(regex="reuse|finetune|multitask")
 found = mean[["eiil", "george", "jtt", "xrm", "lff"]]
 claim(
-    "Live: an automatic method works",
-    accuracies(runs, task.test).max(),
+    "The automatic methods work",
+    live.min(),
     0.55,
     0.75,
 )
