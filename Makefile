@@ -11,6 +11,8 @@ endif
 export MALLOC_MMAP_THRESHOLD_ ?= 1000000000
 export MALLOC_TRIM_THRESHOLD_ ?= 2000000000
 
+# Several processes of one thread each, which is how the stored results were made.
+PYTEST := OMP_NUM_THREADS=1 $(PYTHON) -m pytest --numprocesses auto --maxprocesses 4
 NOTEBOOKS ?= book/welcome.ipynb $(wildcard book/*/[0-9]*.ipynb)
 
 .PHONY: book site test test-book lint
@@ -22,10 +24,10 @@ site: $(READY)  ## Build the site from the committed notebooks
 	@$(PYTHON) -m book._tools.build
 
 test: $(READY)  ## Unit tests, and every notebook at smoke size
-	OMP_NUM_THREADS=1 $(PYTHON) -m pytest --numprocesses auto --maxprocesses 4
+	$(PYTEST)
 
 test-book: $(READY)  ## Rerun the notebooks at full size, and check their claims
-	MODELLENS_PROGRESS=0 $(PYTHON) -m pytest --nbval-lax --nbval-current-env \
+	MODELLENS_PROGRESS=0 $(PYTEST) --dist loadscope --nbval-lax --nbval-current-env \
 		--nbval-cell-timeout 900 $(NOTEBOOKS)
 
 lint: $(READY)

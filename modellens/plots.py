@@ -49,10 +49,10 @@ COLOURS = {
     "camel-cyclegan": "#11552B",
     "tofu": "#AA3377",
     "tofu-camel": "#44AA99",
-    "oracle": "#222222",
-    **dict.fromkeys(("reuse", "finetune", "multitask"), "#6699CC"),
-    **dict.fromkeys(("eiil", "george", "lff", "jtt", "xrm"), "#997700"),
-    **dict.fromkeys(("m-ada", "dg-mmld"), "#8A8A8A"),
+    "oracle": "#000000",
+    **dict.fromkeys(("reuse", "finetune", "multitask"), "#77AADD"),
+    **dict.fromkeys(("eiil", "george", "lff", "jtt", "xrm"), "#666633"),
+    **dict.fromkeys(("m-ada", "dg-mmld"), "#999999"),
 }
 #: How the five channels of a coloured digit are drawn.
 INKS = {

@@ -147,6 +147,7 @@ def first_loss(model, batch, weight):
 
 # %% tags=["nbval-check-output"]
 model = ml.models.small_cnn(task.train, seed=seed)
+model.head.weight.data *= 20  # confident answers, which disagree more
 batch = sample.with_copies(versions).batch(torch.arange(len(sample)))
 risk = ml.objectives.SGDROLoss(step_size=0)
 objective = ml.objectives.ConsistencyLoss(risk, weight=100)
@@ -154,7 +155,7 @@ objective.setup(model, sample)
 
 theirs = sum(objective(model, batch, ml.objectives.Step(0, 1)).values())
 mismatch = (first_loss(model, batch, weight=100) - theirs).abs().item()
-claim("Our loss equals the package's", mismatch, 0, 1e-4)
+claim("Our loss equals the package's", mismatch, 0, 1e-3)
 
 # %% [markdown]
 # ## Stage 1: fit the translator

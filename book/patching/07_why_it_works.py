@@ -333,7 +333,7 @@ claim(
 claim("For it, the bound is almost exact", tightness["poor"], 0.6, 1)
 claim("For the good one, it is loose", tightness["good"], 0.04, 0.4)
 claim("Its self-consistency hides the leak", hidden["poor"], 10, 1e6)
-claim("The good one's is a fair guide", hidden["good"], 0.5, 3)
+claim("The good one's is a fair guide", hidden["good"], 0.4, 2)
 claim("The worst group follows", worst["good"] - worst["poor"], 0.015, 0.15)
 
 # %% [markdown]

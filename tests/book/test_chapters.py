@@ -120,4 +120,5 @@ def test_breaking_the_consistency_loss_fails_nbval(tmp_path):
         check=False,
     )
     assert result.returncode == 1
-    assert "Our loss equals the package's [0, 0.0001]: FAILS" in result.stdout
+    assert "Our loss equals the package's" in result.stdout
+    assert "0.001]: FAILS" in result.stdout

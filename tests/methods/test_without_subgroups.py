@@ -202,7 +202,7 @@ def test_the_papers_networks_take_a_step(dataset):
     assert (recipe.settings.optimizer, recipe.method.then.per_group) == ("adam", 50)
     one = replace(recipe.settings, steps=1, batch_size=4, checks=1)
     recipe = recipe.vary(
-        classifiers=replace(one, steps=3, batch_size=20),
+        classifiers=replace(one, steps=10, batch_size=20),
         embedding=one,
         then=ml.WorstGroup(per_group=2),
     )

@@ -88,6 +88,7 @@ def test_each_rule_reads_its_own_figure():
     scores = {rule: selection.score(rule, report) for rule in selection.FIGURES}
     expected = {
         "worst-group": 0.5,
+        "worst-inferred-group": 0.5,  # on a report of those groups
         "average": 5 / 6,
         "worst-class": 0.75,
         "auroc": 7 / 8,
