@@ -27,8 +27,8 @@ class GroupReport:
     An empty group has no accuracy, and no summary counts it.
     """
 
-    #: A row a group: ``label, subgroup, n, correct, accuracy, low, high``. The last
-    #: two bound a 95% interval: Wilson's, or a bootstrap if examples come in units.
+    #: A row a group, with ``label, subgroup, n, correct, accuracy, low, high``. The
+    #: last two bound Wilson's 95% interval, or a bootstrap if examples come in units.
     table: pd.DataFrame
     #: The mean over groups, each weighted by its share of the training data. ``None``
     #: without training counts, or if a group seen in training is empty here.

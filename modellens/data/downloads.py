@@ -1,11 +1,13 @@
 """Finding data that does not ship with the package, and fetching it if allowed."""
 
 import os
+import warnings
 from pathlib import Path
 
-import pooch
-
 from modellens._runtime import watched
+
+with warnings.catch_warnings(action="ignore"):  # its bars complain without ipywidgets
+    import pooch
 
 
 def cache_folder() -> Path:

@@ -28,7 +28,7 @@ class Discovering(Method):
     A subclass implements `infer`.
     """
 
-    #: What to train with on the inferred groups: any method that needs subgroups.
+    #: What to train with on the inferred groups. Any method will do.
     then: Method = GroupDRO(adjustment=0.0)
 
     infers_groups = True

@@ -65,11 +65,11 @@ class CAMEL(Translating):
     """
 
     _: KW_ONLY
-    #: The weight of the consistency loss's batch mean: four times the paper's lambda.
+    #: The weight of the consistency loss's batch mean, four times the paper's lambda.
     weight: float = 5.0
     #: The share of training over which that weight rises from zero.
     anneal: float = 0.2
-    #: The consistency loss: the paper's own ("camel"), or "js" or "kl".
+    #: The paper's own consistency loss ("camel"), or "js" or "kl".
     form: Form = "camel"
     #: As in `GroupDRO`.
     step_size: float = 0.01

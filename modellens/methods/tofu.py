@@ -32,9 +32,9 @@ class TOFU(Discovering, WithSources):
     steps one by one.
     """
 
-    #: S.1: how to train each environment's classifier. Weak ones follow the bias best.
+    #: How S.1 trains each environment's classifier. Weak ones follow the bias best.
     classifiers: Settings = BRIEF
-    #: S.3: how to train the embedding. The batch size is for each side of each cell.
+    #: How S.3 trains the embedding. The batch size is for each side of each cell.
     #: Strong decay makes it forget all else, which matters most with batch norm.
     embedding: Settings = replace(
         BRIEF, steps=300, batch_size=8, lr=0.01, weight_decay=5.0
@@ -46,17 +46,17 @@ class TOFU(Discovering, WithSources):
     #: of one label. The ablations are "pooled-mistakes", which ignores the label, and
     #: "labels", a plain triplet embedding of the sources' classes.
     contrast: Contrast = "mistakes"
-    #: T.1: how many clusters. Two is the paper's choice. If the bias takes more than
+    #: How many clusters T.1 finds. The paper has two. If the bias takes more than
     #: two values, more clusters are less likely to miss one.
     clusters: int = 2
     #: Whether each class is clustered alone. If not, classes share their subgroups,
     #: which a translator needs.
     per_class: bool = True
-    #: T.2: what to train with on the clusters.
+    #: What T.2 trains with on the clusters.
     then: Method = WorstGroup()
-    #: An extra from the authors' code: start T.2 from this learner's encoder.
+    #: Starts T.2 from this learner's encoder, as the authors' code does.
     warm_start: PI | None = None
-    #: Another: select on the worst cluster of the training and validation data.
+    #: Selects on the training clusters too, much as their code does.
     select_on_training: bool = False
 
     default_settings = Settings(steps=500, lr=3e-3, weight_decay=0.5, checks=10)

@@ -27,7 +27,7 @@ class Trained:
 
     #: In evaluation mode, on the device that the untrained model was on.
     model: nn.Module = field(repr=False)
-    #: A row a check: the step, the mean of each loss, and validation accuracies.
+    #: A row a check, with the step, the mean of each loss, and validation scores.
     history: pd.DataFrame = field(repr=False)
     #: The step that the model's weights come from.
     step: int

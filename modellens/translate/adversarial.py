@@ -158,7 +158,7 @@ class AdversarialTranslator(Translator):
     with the trained generators.
     """
 
-    #: After fitting: each game's losses, averaged over fifty stretches of training.
+    #: After fitting, each game's losses, averaged over fifty stretches of training.
     history: pd.DataFrame
 
     def __init__(self, settings: GameSettings) -> None:

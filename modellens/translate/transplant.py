@@ -88,7 +88,7 @@ class Transplant(AdversarialTranslator):
     name = "transplant"
     random = True
 
-    #: After fitting: each subgroup that has an overlay, with "light" or "dark".
+    #: After fitting, each subgroup that has an overlay, with "light" or "dark".
     shades: dict[Hashable, Shade]
 
     def __init__(

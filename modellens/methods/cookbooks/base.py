@@ -22,7 +22,7 @@ class Recipe:
 
     method: Method
     settings: Settings = field(default_factory=Settings)
-    #: Builds the untrained model: ``network(task.train, seed=seed)``.
+    #: Builds the untrained model, as ``network(task.train, seed=seed)``.
     network: Callable[..., nn.Module] = small_cnn
     #: As in `fit`.
     select: Rule | None = None
