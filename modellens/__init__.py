@@ -55,12 +55,13 @@ if TYPE_CHECKING:
         Run,
         WorstGroup,
         fit,
+        load,
         recipe,
         recipes,
     )
     from modellens.metrics import evaluate
     from modellens.report import GroupReport, group_report, paired_difference
-    from modellens.training import Settings, Trainer
+    from modellens.training import Checkpoints, Settings, Trainer
 
 __version__ = "0.1.0"
 __all__ = [
@@ -83,6 +84,7 @@ __all__ = [
     "XRM",
     "Augmented",
     "Balanced",
+    "Checkpoints",
     "Discovering",
     "Finetune",
     "GroupDRO",
@@ -105,6 +107,7 @@ __all__ = [
     "evaluate",
     "fit",
     "group_report",
+    "load",
     "metrics",
     "models",
     "notebook",

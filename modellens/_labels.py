@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 Names = tuple[Hashable, ...]
 Column = Any  # a list, NumPy array, pandas Series or tensor with one value a row
+MOST_GROUPS = 100_000
 
 
 def as_array(values: Column) -> NDArray[Any]:
@@ -45,12 +46,25 @@ def encode(
     return lookup[codes], tuple(names)
 
 
-def name_rows(mask: Column, most: int = 5) -> str:
+def listed(items: Column, most: int = 5) -> str:
+    """Name the first few of some items, for a message."""
+    more = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(map(str, items[:most])) + more
+
+
+def name_rows(mask: Column) -> str:
     """Name the first few rows where a mask is true, for an error message."""
     rows = np.flatnonzero(as_array(mask))
-    more = f" and {len(rows) - most} more" if len(rows) > most else ""
-    noun = "row" if len(rows) == 1 else "rows"
-    return f"{noun} {', '.join(map(str, rows[:most]))}{more} (counting from 0)"
+    return f"{'row' if len(rows) == 1 else 'rows'} {listed(rows)} (counting from 0)"
+
+
+def check_groups(classes: Names, subgroups: Names) -> None:
+    """Refuse more groups than anybody can have meant."""
+    if len(classes) * len(subgroups) > MOST_GROUPS:
+        raise ValueError(
+            f"{len(classes):,} classes and {len(subgroups):,} subgroups make more than "
+            f"{MOST_GROUPS:,} groups. Is one of them a column of ids or measurements?"
+        )
 
 
 def check_lengths(**columns: Column) -> None:

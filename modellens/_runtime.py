@@ -36,6 +36,11 @@ def pick_device(device: Device = None) -> torch.device:
     return torch.empty(0, device=device).device  # fills in the index: cuda -> cuda:0
 
 
+def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Copy a tensor to a device, without waiting for CUDA to finish its work first."""
+    return tensor.to(device, non_blocking=device.type == "cuda")
+
+
 def device_of(module: nn.Module) -> torch.device:
     """Return the device that a module's tensors are on."""
     tensor = next(chain(module.parameters(), module.buffers()), None)

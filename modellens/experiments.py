@@ -1,23 +1,52 @@
 """Methods and seeds in, one tidy table out."""
 
 import copy
+import shutil
+import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import product
+from pathlib import Path
 from typing import Any, Literal
 
+import joblib
 import pandas as pd
 from torch import nn
 
+from modellens import _storage
+from modellens._digests import digest
 from modellens._names import Profile, check_name
-from modellens._runtime import Device
+from modellens._runtime import Device, pick_device
 from modellens.data import GroupedData, Task
-from modellens.methods import Recipe, recipe
+from modellens.methods import Recipe, Run, recipe
 from modellens.metrics import cluster_quality, evaluate
+from modellens.training.checkpoints import Checkpoints, Keep, describe
 from modellens.translate import Translator
 
-Split = Literal["test", "dev"]
-Measure = Callable[[nn.Module, GroupedData, Device], Mapping[str, float]]
+Split = Literal["test", "dev", "val"]
+#: Takes further figures of a trained model, given the task and the split to score.
+Measure = Callable[[nn.Module, Task, GroupedData, Device], Mapping[str, float]]
+Row = dict[str, Any]
+
+# Training seeds PyTorch's global generator, so runs cannot share a process at once.
+_ONE_AT_A_TIME = threading.RLock()
+
+
+class FailedRunWarning(UserWarning):
+    """A run of a sweep failed. Its row has the reason, in the column ``error``."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One recipe on one task, to be run with every seed."""
+
+    task: Task
+    method: str
+    recipe: Recipe
+    #: Further columns, which say what sets this trial apart from the others.
+    notes: Mapping[str, object] = field(default_factory=dict)
 
 
 def compare(
@@ -25,23 +54,33 @@ def compare(
     methods: Sequence[str] | Mapping[str, Recipe],
     *,
     seeds: Sequence[int] = (0,),
+    grid: Mapping[str, Sequence[object]] | None = None,
     profile: Profile | None = None,
     split: Split = "test",
-    device: Device = None,
+    device: Device | Sequence[Device] = None,
+    jobs: int | None = None,
+    checkpoints: Keep = None,
 ) -> pd.DataFrame:
     """Train each method with each seed, and return a row for every run.
 
     A seed sets the model's first weights, the translator and the batches. The data
     stays the same. Accuracies are fractions; `modellens.results.summarise` turns the
-    table into means over seeds.
+    table into means over seeds. A run that fails gets a row with an ``error``, and the
+    others go on. If all fail, the first error is raised.
 
     Args:
         task: The data.
         methods: Names such as "erm" and "camel", or recipes under names of your own.
         seeds: The training seeds.
+        grid: Values to try, by the names that `Recipe.vary` takes. Each method runs
+            with every combination of those that it has.
         profile: The size of the named recipes. Default: the task's own profile.
-        split: Where to score. Use "dev" while choosing settings.
-        device: Where to train.
+        split: Where to score. Use "dev" or "val" while choosing settings.
+        device: Where to train. Several devices share the runs between them.
+        jobs: How many processes to use, or -1 for all cores. By default, joblib's
+            ``parallel_config`` decides, which can also name a Dask cluster.
+        checkpoints: A folder that every process can reach. Finished runs are kept there
+            and skipped the next time, and unfinished ones resume.
     """
     if isinstance(methods, str):
         methods = [methods]
@@ -49,81 +88,172 @@ def compare(
         methods = {name: recipe(name, task, profile=profile) for name in methods}
     if not methods or not seeds:
         raise ValueError("compare needs at least one method and one seed.")
-    experiment = Experiment(task, split, device)
-    table = pd.DataFrame(
-        experiment.run(name, each, seed)
-        for name, each in methods.items()
-        for seed in seeds
-    )
+    grid = grid or {}
+    known = dict.fromkeys(name for each in methods.values() for name in each.arguments)
+    for name, values in grid.items():
+        check_name("argument", name, known)
+        if isinstance(values, str) or not len(values):
+            raise ValueError(f"The grid needs a list of values for {name}.")
+    trials = []
+    for name, each in methods.items():
+        own = {key: values for key, values in grid.items() if key in each.arguments}
+        for values in product(*own.values()):
+            changes = dict(zip(own, values, strict=True))
+            trials.append(Trial(task, name, each.vary(**changes), changes))
+    table = sweep(trials, seeds, split, None, device, jobs, checkpoints)
     return table.assign(profile=profile or task.profile)
 
 
-@dataclass
-class Experiment:
-    """Runs recipes on one task. Runs that need the same translator share one fit."""
+def sweep(
+    trials: Iterable[Trial],
+    seeds: Sequence[int],
+    split: Split,
+    measure: Measure | None,
+    device: Device | Sequence[Device],
+    jobs: int | None,
+    checkpoints: Keep,
+) -> pd.DataFrame:
+    """Run every trial with every seed, through joblib. The arguments are `compare`'s."""
+    runs = dict(enumerate(product(trials, seeds)))
+    for trial, _ in runs.values():
+        splits = ["test", "val"] + (["dev"] if trial.task.dev else [])
+        check_name("split", split, splits)
 
-    task: Task
-    split: Split = "test"
-    device: Device = None
-    #: Fitted translators and their seconds, by settings and seed.
-    translators: dict[tuple[str, int], tuple[Translator, float]] = field(
-        default_factory=dict
+    # Runs that need the same translator go to one worker, which fits it once.
+    batches: dict[object, list[int]] = {}
+    for number, (trial, seed) in runs.items():
+        translator = trial.recipe.translator
+        key = number if translator is None else (id(trial.task), repr(translator), seed)
+        batches.setdefault(key, []).append(number)
+    shares = list(batches.values())
+    if isinstance(device, list | tuple):
+        devices, jobs = list(device), jobs or len(device)
+        turns = (shares[i :: len(devices)] for i in range(len(devices)))
+        shares = [[number for share in turn for number in share] for turn in turns]
+    else:
+        devices = [device] * len(shares)
+
+    where = None if checkpoints is None else Checkpoints.of(checkpoints)
+    # Arrays stay as they are: joblib would hand them over read-only.
+    finished = joblib.Parallel(jobs, max_nbytes=None)(
+        joblib.delayed(Worker(split, measure, each, where))({n: runs[n] for n in share})
+        for share, each in zip(shares, devices, strict=True)
     )
+    outcomes = {n: outcome for share in finished for n, outcome in share.items()}
+    if all(isinstance(outcome, Exception) for outcome in outcomes.values()):
+        raise outcomes[0]
+    return pd.DataFrame(_row(*runs[n], split, outcomes[n]) for n in runs)
 
-    def __post_init__(self) -> None:
-        splits = ["test"] if self.task.dev is None else ["test", "dev"]
-        check_name("split", self.split, splits)
 
-    def run(
-        self, name: str, recipe: Recipe, seed: int, measure: Measure | None = None
-    ) -> dict[str, Any]:
-        """Train one recipe with one seed, and return its row of results."""
-        task, translator, description = self.task, recipe.translator, repr(recipe)
-        seconds = 0.0
-        if translator is not None and not translator.fitted:
-            translator, seconds = self._fitted(translator, seed)
+def figures(run: Run, task: Task, data: GroupedData, device: Device) -> Row:
+    """Return what a results table says of a trained model, scored on some data."""
+    report = evaluate(run.model, data, train=task.train, device=device)
+    groups = report.table.set_index(["label", "subgroup"])["accuracy"].to_dict()
+    clusters = {}
+    if run.inferred is not None and task.train.has_subgroups:
+        clusters = cluster_quality(run.inferred, task.train)
+    return {
+        "supervision": str(run.supervision),
+        "selection": run.selection,
+        "worst": report.worst,
+        "average": report.average,
+        "balanced": report.balanced,
+        "weighted": report.weighted,
+        "gap": report.gaps.max(),
+        "auroc": report.auroc,
+        **{f"accuracy {y}/{z}": value for (y, z), value in groups.items()},
+        **clusters,
+        "val_score": run.val_score,
+        "step": run.step,
+    }
+
+
+def heading(trial: Trial, seed: int, split: Split) -> Row:
+    """Return the columns that say what ran."""
+    task = trial.task
+    return {
+        "dataset": task.name,
+        "data": task.card.kind if task.card else "own",
+        "profile": task.profile,
+        "split": split,
+        "method": trial.method,
+        "translator": trial.recipe.translator_name,
+        "seed": seed,
+    }
+
+
+def _row(trial: Trial, seed: int, split: Split, outcome: Row | Exception) -> Row:
+    if isinstance(outcome, Exception):
+        outcome = {"error": f"{type(outcome).__name__}: {outcome}"}
+        message = f"{trial.method} failed with seed {seed}. {outcome['error']}"
+        warnings.warn(message, FailedRunWarning, stacklevel=2)
+    described = {"recipe": repr(trial.recipe), **trial.notes}
+    return heading(trial, seed, split) | outcome | described
+
+
+@dataclass
+class Worker:
+    """Takes some runs in turn, on one device. They share their fitted translators."""
+
+    split: Split
+    measure: Measure | None
+    device: Device
+    checkpoints: Checkpoints | None
+    #: Fitted translators and their seconds, by what they were fitted from.
+    translators: dict[str, tuple[Translator, float]] = field(default_factory=dict)
+
+    def __call__(
+        self, runs: Mapping[int, tuple[Trial, int]]
+    ) -> dict[int, Row | Exception]:
+        """Return each run's figures, or else its error."""
+        outcomes: dict[int, Row | Exception] = {}
+        with _ONE_AT_A_TIME:
+            pick_device(self.device)
+            for number, (trial, seed) in runs.items():
+                try:
+                    outcomes[number] = self._recall(trial.task, trial.recipe, seed)
+                except Exception as error:
+                    outcomes[number] = error
+        self.translators.clear()
+        return outcomes
+
+    def _recall(self, task: Task, recipe: Recipe, seed: int) -> Row:
+        """Return a run's kept figures, or else run it and keep them."""
+        if self.checkpoints is None:
+            return self._run(task, recipe, seed, None)
+        splits = (task.train, task.val, getattr(task, self.split))
+        untrained = recipe.network(task.train, seed=seed)
+        key = digest(describe((splits, recipe, untrained, seed, self.measure)))
+        path = Path(self.checkpoints.folder, "runs", f"{key}.safetensors")
+        if not path.exists():
+            stages = self.checkpoints.within("unfinished", key)
+            _storage.save(path, "run", self._run(task, recipe, seed, stages))
+            shutil.rmtree(stages.folder, ignore_errors=True)
+        return _storage.load(path, "run")
+
+    def _run(self, task: Task, recipe: Recipe, seed: int, stages: Keep) -> Row:
+        seconds, device = 0.0, self.device
+        if recipe.translator is not None and not recipe.translator.fitted:
+            translator, seconds = self._fitted(recipe.translator, task.train, seed)
             recipe = recipe.vary(translator=translator)
         start = time.perf_counter()
-        run = recipe.fit(task, seed=seed, device=self.device)
+        run = recipe.fit(task, seed=seed, device=device, checkpoints=stages)
         seconds += time.perf_counter() - start
-
         data = getattr(task, self.split)
-        report = evaluate(run.model, data, train=task.train, device=self.device)
-        groups = report.table.set_index(["label", "subgroup"])["accuracy"]
-        clusters = {}
-        if run.inferred is not None and task.train.has_subgroups:
-            clusters = cluster_quality(run.inferred, task.train)
+        further = self.measure(run.model, task, data, device) if self.measure else {}
         return {
-            "dataset": task.name,
-            "data": task.card.kind if task.card else "own",
-            "profile": task.profile,
-            "split": self.split,
-            "method": name,
-            "translator": recipe.translator_name,
-            "supervision": str(run.supervision),
-            "selection": run.selection,
-            "seed": seed,
-            "worst": report.worst,
-            "average": report.average,
-            "balanced": report.balanced,
-            "weighted": report.weighted,
-            "gap": report.gaps.max(),
-            "auroc": report.auroc,
-            **{
-                f"accuracy {y}/{z}": value for (y, z), value in groups.to_dict().items()
-            },
-            **clusters,
-            **(measure(run.model, data, self.device) if measure else {}),
-            "val_score": run.val_score,
-            "step": run.step,
+            **figures(run, task, data, device),
+            **further,
             "seconds": round(seconds, 1),
-            "recipe": description,
         }
 
-    def _fitted(self, translator: Translator, seed: int) -> tuple[Translator, float]:
-        key = (repr(translator), seed)
+    def _fitted(
+        self, translator: Translator, train: GroupedData, seed: int
+    ) -> tuple[Translator, float]:
+        key = digest(describe((translator, train, seed)))
         if key not in self.translators:
+            stages = self.checkpoints and self.checkpoints.within("translators", key)
             start, fresh = time.perf_counter(), copy.deepcopy(translator)
-            fresh.fit(self.task.train, seed=seed, device=self.device)
+            fresh.fit(train, seed=seed, device=self.device, checkpoints=stages)
             self.translators[key] = fresh, time.perf_counter() - start
         return self.translators[key]

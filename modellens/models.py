@@ -1,18 +1,23 @@
 """Classifiers: an encoder that computes features, and a linear head."""
 
 import copy
-from typing import cast
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
 
 from modellens._runtime import CPU, M, device_of, evaluating, seeded
+from modellens.backbones import Backbone
 from modellens.data import GroupedData
 
 __all__ = [
+    "Backbone",
     "Classifier",
     "camel_cnn",
     "linear",
+    "pretrained",
     "small_cnn",
     "text_cnn",
     "tiny_cnn",
@@ -59,6 +64,67 @@ def with_new_head(model: nn.Module, classes: int, seed: int, user: str) -> Class
     return Classifier(copy.deepcopy(model.encoder), head.to(device_of(model)))
 
 
+def frozen_backbone(model: nn.Module) -> Backbone | None:
+    """Return the frozen backbone that a model begins with, if it begins with one."""
+    while isinstance(model, Classifier | nn.Sequential):
+        model = next(model.children(), nn.Identity())
+    return model if isinstance(model, Backbone) and model.frozen else None
+
+
+def replaced(model: nn.Module, part: nn.Module, by: nn.Module) -> nn.Module:
+    """Return a copy of a model, with one of its parts replaced."""
+    return copy.deepcopy(model, {id(part): by})
+
+
+Builder = TypeVar("Builder", bound=Callable[..., Classifier])
+#: The networks that `modellens.load` can build again, by name.
+NETWORKS: dict[str, Callable[..., Classifier]] = {}
+
+
+def _rebuildable(build: Builder) -> Builder:
+    """Have a network remember how it was built, so that it can be saved and loaded."""
+
+    @functools.wraps(build)
+    def remembering(data: GroupedData, *, seed: int = 0, **options: Any) -> Classifier:
+        model = build(data, seed=seed, **options)
+        vars(model.encoder)["blueprint"] = {
+            "network": build.__name__,
+            "options": options,
+        }
+        return model
+
+    NETWORKS[build.__name__] = remembering
+    return cast(Builder, remembering)
+
+
+@_rebuildable
+def pretrained(
+    data: GroupedData,
+    *,
+    backbone: str = "resnet18",
+    size: int | None = None,
+    frozen: bool = False,
+    hidden: int = 0,
+    weights: bool = True,
+    seed: int = 0,
+) -> Classifier:
+    """Build a classifier on a pretrained `Backbone`, which has the same arguments.
+
+    Frozen features are standardised. ``hidden`` adds a dense layer of that width to the
+    encoder, for methods that must train an encoder when the backbone is frozen.
+    """
+    _channels(data)
+    with seeded(seed):
+        trunk = Backbone(backbone, size=size, frozen=frozen, weights=weights)
+        encoder = nn.Sequential(trunk)
+        if frozen:
+            encoder.append(nn.BatchNorm1d(trunk.width, affine=False))
+        if hidden:
+            encoder.extend([nn.Linear(trunk.width, hidden), nn.ReLU()])
+        return Classifier(encoder, nn.Linear(hidden or trunk.width, data.n_classes))
+
+
+@_rebuildable
 def small_cnn(data: GroupedData, *, seed: int = 0) -> Classifier:
     """Build the book's network: three convolutions and 64 features.
 
@@ -82,6 +148,7 @@ def small_cnn(data: GroupedData, *, seed: int = 0) -> Classifier:
         return _finish(convolutions, data, dropout=0.0)
 
 
+@_rebuildable
 def camel_cnn(data: GroupedData, *, seed: int = 0) -> Classifier:
     """Build the network that Goel et al. train on MNIST-Correlation."""
 
@@ -100,6 +167,7 @@ def camel_cnn(data: GroupedData, *, seed: int = 0) -> Classifier:
         return _finish(convolutions, data, dropout=0.5)
 
 
+@_rebuildable
 def tiny_cnn(data: GroupedData, *, seed: int = 0) -> Classifier:
     """Build a network of two strided convolutions, a few times faster than the small.
 
@@ -115,6 +183,7 @@ def tiny_cnn(data: GroupedData, *, seed: int = 0) -> Classifier:
         return _finish(convolutions, data, dropout=0.0)
 
 
+@_rebuildable
 def tofu_cnn(data: GroupedData, *, seed: int = 0) -> Classifier:
     """Build the network that Bao et al. train on coloured MNIST."""
     with seeded(seed):
@@ -142,6 +211,7 @@ class Phrases(nn.Module):
         return torch.cat([each(x).max(2).values for each in self.filters], 1).relu()
 
 
+@_rebuildable
 def text_cnn(
     data: GroupedData, *, seed: int = 0, filters: int = 32, dropout: float = 0.0
 ) -> Classifier:
@@ -163,6 +233,7 @@ def tofu_text_cnn(data: GroupedData, *, seed: int = 0) -> Classifier:
     return text_cnn(data, seed=seed, filters=300, dropout=0.3)
 
 
+@_rebuildable
 def linear(data: GroupedData, *, seed: int = 0) -> Classifier:
     """Build a linear classifier, for inputs that are already features."""
     with seeded(seed):

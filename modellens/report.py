@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.stats import binomtest
 
-from modellens._labels import Column, as_array, check_lengths, encode
+from modellens._labels import Column, as_array, check_groups, check_lengths, encode
 
 Group = tuple[Hashable, Hashable]
 
@@ -245,6 +245,7 @@ def _groups(
     if subgroup is None:
         subgroup, subgroup_names = np.full(len(y), "all"), None
     z, subgroups = encode("subgroup", subgroup, subgroup_names)
+    check_groups(classes, subgroups)
     names = pd.MultiIndex.from_product(
         [list(classes), list(subgroups)], names=["label", "subgroup"]
     )

@@ -286,7 +286,7 @@ mended = quality(transplant)
 pd.concat({"cyclegan": learned, "transplant": mended}).round(3)
 
 # %% tags=["nbval-check-output"]
-lifted = remover.lift(marked.x[:], rows["R(b)"])
+_, lifted = remover.lift(marked.x[:])
 mismatch = (remover.lay(clean.x[:], lifted) - added).abs().max()
 left = mended.loc["clean", "error"] / mended.loc["clean", "do_nothing"]
 variety = mended.loc["zigzag", "variety"] / truth.loc["zigzag", "variety"]

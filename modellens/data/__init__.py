@@ -6,13 +6,19 @@ from itertools import permutations
 from typing import Any
 
 from modellens._names import Profile, look_up
+from modellens.data.birds import HALVES, SPECIES, bird_transfer, waterbirds
 from modellens.data.colours import colored_mnist, multi_source_mnist
 from modellens.data.correlation import (
     mnist_correlation,
     mnist_three_subgroups,
     zigzag_transfer,
 )
+from modellens.data.downloads import MissingData
+from modellens.data.faces import celeba, celeba_transfer
 from modellens.data.grouped import Batch, GroupedData
+from modellens.data.images import read_images
+from modellens.data.lesions import skin_lesions, with_patches
+from modellens.data.own import from_table, split_by_group
 from modellens.data.task import Card, Task
 from modellens.data.text import ASK2ME, ASPECTS, BEER, ask2me, beer_review, reviews
 
@@ -20,15 +26,25 @@ __all__ = [
     "Batch",
     "Card",
     "GroupedData",
+    "MissingData",
     "Task",
     "ask2me",
     "beer_review",
+    "bird_transfer",
+    "celeba",
+    "celeba_transfer",
     "colored_mnist",
+    "from_table",
     "load",
     "mnist_correlation",
     "mnist_three_subgroups",
     "multi_source_mnist",
+    "read_images",
     "reviews",
+    "skin_lesions",
+    "split_by_group",
+    "waterbirds",
+    "with_patches",
     "zigzag_transfer",
 ]
 
@@ -37,6 +53,10 @@ TASKS: dict[str, Callable[..., Task]] = {
     "mnist-three-subgroups": mnist_three_subgroups,
     "zigzag-transfer": zigzag_transfer,
     "multi-source-mnist": multi_source_mnist,
+    "waterbirds": waterbirds,
+    "skin-lesions": skin_lesions,
+    "celeba": celeba,
+    "celeba-transfer": celeba_transfer,
 }
 # These are named for their source, then their target.
 _PAIRED: dict[str, tuple[Callable[..., Task], tuple[str, ...]]] = {
@@ -49,6 +69,11 @@ TASKS |= {
     f"{name}-{source}-{target}": partial(build, source=source, target=target)
     for name, (build, tasks) in _PAIRED.items()
     for source, target in permutations(tasks, 2)
+}
+TASKS |= {
+    f"birds-{source}-{target}": partial(bird_transfer, source)
+    for tasks in (SPECIES, HALVES)
+    for source, target in permutations(tasks)
 }
 
 

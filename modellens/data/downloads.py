@@ -1,7 +1,12 @@
 """Finding data that does not ship with the package, and fetching it if allowed."""
 
 import os
+import tarfile
+import tempfile
 import warnings
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from modellens._runtime import watched
@@ -10,9 +15,13 @@ with warnings.catch_warnings(action="ignore"):  # its bars complain without ipyw
     import pooch
 
 
+class MissingData(FileNotFoundError):
+    """A data set is absent, and could not be downloaded. The message says what to do."""
+
+
 def cache_folder() -> Path:
-    """Return where downloads go."""
-    return Path(pooch.os_cache("modellens"))
+    """Return where downloads and decoded images go: ``MODELLENS_CACHE``, if set."""
+    return Path(os.environ.get("MODELLENS_CACHE") or pooch.os_cache("modellens"))
 
 
 def data_folder() -> Path:
@@ -20,10 +29,17 @@ def data_folder() -> Path:
     return Path(os.environ.get("MODELLENS_DATA") or cache_folder())
 
 
-def fetch(name: str, url: str, checksum: str) -> Path:
+def find(*names: str) -> Path | None:
+    """Return the first of some paths that exists in the data folder, or the cache."""
+    paths = (root / name for root in (data_folder(), cache_folder()) for name in names)
+    return next((path for path in paths if path.exists()), None)
+
+
+def fetch(name: str, url: str | Sequence[str], checksum: str) -> Path:
     """Return a file under the data folder, or download it into the cache.
 
     The data folder is never written to. A file that fails its checksum is never used.
+    Several addresses are mirrors, and are tried in turn.
     """
     own, cached = data_folder() / name, cache_folder() / name
     algorithm, _, digest = checksum.partition(":")
@@ -31,12 +47,75 @@ def fetch(name: str, url: str, checksum: str) -> Path:
         if pooch.file_hash(str(own), algorithm) != digest:
             raise OSError(f"{own} fails its checksum. Replace it with {url}.")
         return own
+    _try_each(
+        url, lambda url: _retrieve(url, checksum, cached), f"save a copy as {own}"
+    )
+    return cached
+
+
+def fetch_folder(
+    name: str, url: str | Sequence[str], check: Callable[[Path], object]
+) -> Path:
+    """Download a tar archive that holds the folder ``name``, and unpack it in the cache.
+
+    It is for archives without a published checksum. In its place, ``check`` receives
+    the unpacked folder, and raises an error if that is not the expected one.
+    """
+    cached = cache_folder() / name
+
+    def unpack(url: str) -> None:
+        cached.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=cached.parent) as scratch:
+            archive, folder = Path(scratch, "archive"), Path(scratch, "unpacked")
+            _retrieve(url, None, archive)
+            try:
+                with tarfile.open(archive) as tar:
+                    tar.extractall(folder, filter="data")  # nothing lands outside
+            except (tarfile.TarError, EOFError, zlib.error):
+                raise ValueError("it is not a whole and safe archive") from None
+            check(folder / name)
+            if not cached.exists():  # another process may have been faster
+                (folder / name).rename(cached)
+
+    _try_each(url, unpack, f"unpack a copy as {data_folder() / name}")
+    return cached
+
+
+@contextmanager
+def quiet_hub() -> Iterator[None]:
+    """Keep Hugging Face's advice out of the output, and its bars if nobody watches."""
+    from huggingface_hub.utils import logging as hub_logging
+    from transformers.utils import logging
+
+    level, bars = hub_logging.get_verbosity(), logging.is_progress_bar_enabled()
+    hub_logging.set_verbosity_error()
+    if not watched():
+        logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        hub_logging.set_verbosity(level)
+        if bars:
+            logging.enable_progress_bar()
+
+
+def _retrieve(url: str, checksum: str | None, path: Path) -> None:
     pooch.get_logger().setLevel("WARNING")
     try:
-        pooch.retrieve(url, checksum, cached.name, cached.parent, progressbar=watched())
-    except (OSError, ValueError) as error:
-        reason = "it failed its checksum" if isinstance(error, ValueError) else error
-        raise OSError(
-            f"Could not download {url}: {reason}. Try again, or save a copy as {own}."
-        ) from None
-    return cached
+        pooch.retrieve(url, checksum, path.name, path.parent, progressbar=watched())
+    except OSError:
+        raise
+    except ValueError:
+        raise ValueError("it failed its checksum") from None
+
+
+def _try_each(
+    urls: str | Sequence[str], download: Callable[[str], None], by_hand: str
+) -> None:
+    failures = []
+    for url in [urls] if isinstance(urls, str) else urls:
+        try:
+            return download(url)
+        except (OSError, ValueError) as error:
+            failures.append(f"Could not download {url}: {error}.")
+    raise MissingData(f"{' '.join(failures)} Try again, or {by_hand}.")

@@ -11,9 +11,17 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from modellens._labels import Column, Names, as_array, check_lengths, encode
+from modellens._digests import digest
+from modellens._labels import (
+    Column,
+    Names,
+    as_array,
+    check_groups,
+    check_lengths,
+    encode,
+)
 from modellens._names import check_name, look_up
-from modellens._runtime import generator
+from modellens._runtime import generator, send
 from modellens.data.inputs import DatasetStore, Index, Inputs
 
 
@@ -30,8 +38,11 @@ class Batch:
 
     def to(self, device: torch.device) -> "Batch":
         """Move every tensor to a device."""
+        if self.x.device == device:
+            return self
         parts = {field.name: getattr(self, field.name) for field in fields(self)}
-        return Batch(**{k: v.to(device) for k, v in parts.items() if v is not None})
+        moved = {k: send(v, device) for k, v in parts.items() if v is not None}
+        return Batch(**moved)
 
 
 class GroupedData:
@@ -51,6 +62,7 @@ class GroupedData:
         attributes: Further named columns, which `regroup` can turn into subgroups.
         counterparts: Each example as it truly looks in every subgroup,
             ``(n, subgroups, ...)``.
+        masks: Where in each image the object is, ``(n, 1, height, width)``.
 
     Example:
         >>> x = torch.zeros(3, 1, 8, 8)
@@ -65,6 +77,7 @@ class GroupedData:
     class_names: Names
     subgroup_names: Names  #: empty where subgroups are unknown
     counterparts: Inputs | None
+    masks: Inputs | None
     copies: Inputs | None  #: translations stored by `with_copies`
 
     def __init__(
@@ -77,6 +90,7 @@ class GroupedData:
         subgroup_names: Sequence[Hashable] | None = None,
         attributes: Mapping[str, Column] | None = None,
         counterparts: Any | None = None,
+        masks: Any | None = None,
     ) -> None:
         self.attributes = {k: as_array(v) for k, v in (attributes or {}).items()}
         check_lengths(
@@ -84,6 +98,7 @@ class GroupedData:
             labels=labels,
             subgroups=subgroups,
             counterparts=counterparts,
+            masks=masks,
             **{f"attribute {name!r}": v for name, v in self.attributes.items()},
         )
         self.x = Inputs.of(x)
@@ -93,7 +108,9 @@ class GroupedData:
         if subgroups is not None:
             z, self.subgroup_names = encode("subgroup", subgroups, subgroup_names)
             self.z = torch.from_numpy(z).long()
+        check_groups(self.class_names, self.subgroup_names)
         self.counterparts = None if counterparts is None else Inputs.of(counterparts)
+        self.masks = None if masks is None else Inputs.of(masks)
         self.copies = None
 
     @classmethod
@@ -126,6 +143,7 @@ class GroupedData:
             z=self.z[rows],
             attributes={k: v[rows.numpy()] for k, v in self.attributes.items()},
             counterparts=self.counterparts.take(rows) if self.counterparts else None,
+            masks=self.masks.take(rows) if self.masks else None,
             copies=self.copies.take(rows) if self.copies else None,
         )
 
@@ -168,6 +186,12 @@ class GroupedData:
         """The size of each group, ``(classes, subgroups)``."""
         sizes = self.group.bincount(minlength=self.n_classes * self.n_subgroups)
         return sizes.view(self.n_classes, self.n_subgroups)
+
+    @property
+    def fingerprint(self) -> str:
+        """A digest of everything that training can see."""
+        stored = (each and each.fingerprint for each in (self.x, self.counterparts))
+        return digest(stored, self.y, self.z)
 
     def count_table(self) -> pd.DataFrame:
         """Return `counts` with the names of the classes and subgroups."""
@@ -237,7 +261,7 @@ class GroupedData:
 
     def hide_annotations(self, *, keep_subgroups: bool = False) -> "GroupedData":
         """Remove everything but the inputs and labels, and the subgroups if asked."""
-        bare = self._replace(attributes={}, counterparts=None, copies=None)
+        bare = self._replace(attributes={}, counterparts=None, masks=None, copies=None)
         if keep_subgroups:
             return bare
         return bare._replace(z=torch.zeros_like(self.z), subgroup_names=())

@@ -1,6 +1,6 @@
 """Inputs kept compactly, and decoded one batch at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -8,7 +8,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from modellens._digests import digest
 from modellens._labels import name_rows
+from modellens._runtime import progress, seeded
 
 Index = int | slice | Sequence[int] | NDArray[Any] | Tensor
 
@@ -21,6 +23,13 @@ class Store(Protocol):
     def __getitem__(self, rows: Tensor, /) -> Tensor: ...
 
 
+def as_floats(values: Tensor) -> Tensor:
+    """Turn bytes into floats in [0, 1], and floats into float32."""
+    if values.dtype == torch.uint8:
+        return values / 255
+    return values.float() if values.is_floating_point() else values
+
+
 class Inputs:
     """Rows of a store, read like a tensor: ``inputs[:8]``, ``inputs[index]``.
 
@@ -28,9 +37,14 @@ class Inputs:
     integers (token ids) as they are.
     """
 
-    def __init__(self, store: Store, rows: Tensor | None = None) -> None:
-        self._store = store
-        self._rows = torch.arange(len(store)) if rows is None else rows
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.rows = torch.arange(len(store))
+        #: What has been computed from the store. Every selection of it shares this.
+        self.derived: dict[Hashable, Any] = getattr(store, "derived", {})
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"derived": {}}
 
     @classmethod
     def of(cls, values: Any) -> "Inputs":
@@ -55,15 +69,15 @@ class Inputs:
         return cls(JoinedStore(parts))
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self.rows)
 
     def __getitem__(self, index: Index) -> Tensor:
-        rows = self._rows[index]
-        values = self._store[rows.reshape(-1)]
-        if values.dtype == torch.uint8:
-            values = values / 255
-        elif values.is_floating_point():
-            values = values.float()
+        return as_floats(self.raw(index))
+
+    def raw(self, index: Index) -> Tensor:
+        """Return rows as the store keeps them."""
+        rows = self.rows[index]
+        values = self.store[rows.reshape(-1)]
         return values.reshape(*rows.shape, *values.shape[1:])
 
     @property
@@ -71,16 +85,66 @@ class Inputs:
         """The number of rows, then the shape of one."""
         return (len(self), *self[0].shape)
 
+    @property
+    def on_disk(self) -> bool:
+        """Whether the rows come from image files, and so may not fit in memory."""
+        return getattr(self.store, "on_disk", False)
+
+    @property
+    def fixed(self) -> bool:
+        """Whether reading a row twice is sure to give the same."""
+        return getattr(self.store, "fixed", True)
+
+    @property
+    def are_images(self) -> bool:
+        """Whether these are images with values in [0, 1], going by a sample."""
+        with seeded(0):
+            sample = self[:: max(1, len(self) // 64)]
+        return sample.ndim == 4 and bool(sample.min() >= 0 and sample.max() <= 1)
+
+    @property
+    def fingerprint(self) -> str:
+        """A digest of the content. That of image files is worked out only once."""
+        key = ("fingerprint", digest(self.rows))
+        if key not in self.derived or not self.on_disk:
+            with seeded(0):  # a Dataset may distort its items
+                parts = torch.arange(len(self)).split(self.batch_size)
+                self.derived[key] = digest(map(self.raw, parts))
+        return self.derived[key]
+
+    @property
+    def batch_size(self) -> int:
+        """How many rows to run a network on at once: 256, or fewer if they are large."""
+        return max(1, min(256, 2_000_000 // self[0].numel()))
+
     def take(self, index: Index) -> "Inputs":
         """Select rows without reading them."""
-        return Inputs(self._store, self._rows[index])
+        selection = Inputs.__new__(Inputs)
+        vars(selection).update(vars(self), rows=self.rows[index])
+        return selection
+
+    def encoded(self, key: Hashable, encode: Callable[[Tensor], Tensor]) -> "Inputs":
+        """Return a function of each row, computed once for a row and a ``key``."""
+        if isinstance(self.store, JoinedStore):
+            parts = [part.encoded(key, encode) for part in self.store.parts]
+            return Inputs.join(parts).take(self.rows)
+        size = len(self.store)
+        if key not in self.derived:
+            values = torch.empty(size, *encode(self[:1]).shape[1:])
+            self.derived[key] = values, torch.zeros(size, dtype=torch.bool)
+        values, known = self.derived[key]
+        if len(unknown := self.rows[~known[self.rows]].unique()):
+            for rows in progress(unknown.split(32), "Encoding"):
+                values[rows] = encode(Inputs(self.store)[rows])
+                known[rows] = True
+        return Inputs(values).take(self.rows)
 
 
 class JoinedStore:
     """The rows of several inputs, one after the other."""
 
     def __init__(self, parts: Sequence[Inputs]) -> None:
-        self.parts = parts
+        self.parts, self.fixed = parts, all(part.fixed for part in parts)
         self.starts = torch.tensor([0, *map(len, parts)]).cumsum(0)
 
     def __len__(self) -> int:
@@ -97,6 +161,8 @@ class JoinedStore:
 
 class DatasetStore:
     """The first element of each item of a map-style PyTorch ``Dataset``."""
+
+    fixed = False
 
     def __init__(self, dataset: Any) -> None:
         self.dataset = dataset

@@ -1,6 +1,6 @@
 """`fit`, and the methods that it runs."""
 
-from modellens.methods.base import Method, Run, Supervision, fit
+from modellens.methods.base import Method, fit
 from modellens.methods.baselines import ERM, SGDRO, SUBG, Balanced, GroupDRO, WorstGroup
 from modellens.methods.cookbooks import Recipe, recipe, recipes
 from modellens.methods.debiasing import DGMMLD, MADA, LfF
@@ -8,6 +8,7 @@ from modellens.methods.dfr import DFR
 from modellens.methods.discovering import EIIL, GEORGE, JTT, XRM, Discovering
 from modellens.methods.invariance import CDAT, IRM
 from modellens.methods.patching import CAMEL, Augmented
+from modellens.methods.run import Run, Supervision, load
 from modellens.methods.sources import DANN, MMD, PI
 from modellens.methods.subgroup_labels import OnGroupLabels
 from modellens.methods.tofu import TOFU
@@ -46,6 +47,7 @@ __all__ = [
     "Supervision",
     "WorstGroup",
     "fit",
+    "load",
     "recipe",
     "recipes",
 ]

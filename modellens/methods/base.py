@@ -1,41 +1,16 @@
 """What every method provides, and `fit`, which runs one."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import ClassVar, Literal
+from typing import Any, ClassVar
 
 from torch import nn
 
-from modellens._runtime import Device, pick_device
+from modellens._runtime import Device, pick_device, seeded
 from modellens.data import GroupedData
+from modellens.methods.run import Annotations, Run, Supervision
 from modellens.training import Settings, Trained, Trainer
+from modellens.training.checkpoints import Keep, checkpointing
 from modellens.training.selection import Rule, resolve_rule
-
-Annotations = Literal["none", "classes", "subgroups", "counterparts"]
-
-
-@dataclass(frozen=True)
-class Supervision:
-    """The annotations that a run saw. Each level includes the ones before it:
-    "none", "classes", "subgroups", "counterparts"."""
-
-    training: Annotations
-    validation: Annotations
-    #: Whether it also saw other tasks, with their classes and environments.
-    sources: bool = False
-
-    def __str__(self) -> str:
-        sources = "; source tasks" if self.sources else ""
-        return f"train: {self.training}; val: {self.validation}{sources}"
-
-
-@dataclass(frozen=True)
-class Run(Trained):
-    """What `fit` returns: a trained model, and what went into it."""
-
-    supervision: Supervision = field(kw_only=True)
-    #: The rule that chose the checkpoint.
-    selection: Rule = field(kw_only=True)
 
 
 class Method:
@@ -73,6 +48,7 @@ def fit(
     seed: int = 0,
     device: Device = None,
     on_check: Callable[[int, nn.Module], object] | None = None,
+    checkpoints: Keep = None,
 ) -> Run:
     """Train a copy of a model, starting from the weights that it has.
 
@@ -90,6 +66,9 @@ def fit(
         seed: Sets the order of the batches, and all else that is random in training.
         device: By default CUDA if there is one, then MPS, then the CPU.
         on_check: Called at every check with the step and the model as it then is.
+        checkpoints: A folder, or `Checkpoints`, in which every stage is saved as it
+            goes. The same call then resumes, and ends as if it had never stopped. A
+            call with other arguments is refused.
     """
     if not isinstance(method, Method):
         raise TypeError(f"method should be an object such as ERM(), not {method!r}.")
@@ -116,8 +95,25 @@ def fit(
         device=pick_device(device),
         on_check=on_check,
     )
-    trained = method.train(model, visible, trainer)
-    return Run(**vars(trained), supervision=supervision, selection=rule)
+    record: dict[str, Any] = {
+        "settings": trainer.settings,
+        "selection": rule,
+        "seed": seed,
+    }
+    given = {"model": model, "train": visible, "val": val, "method": method}
+    with checkpointing(checkpoints, **given, **record):
+        trained = method.train(model, visible, trainer)
+    with seeded(seed):  # reading a Dataset may draw random numbers
+        shape = train.x.shape[1:]
+    return Run(
+        **vars(trained),
+        **record,
+        supervision=supervision,
+        method=repr(method),
+        class_names=train.class_names,
+        shape=shape,
+        takes_files=train.x.are_images and shape[0] in (1, 3),
+    )
 
 
 def _reveal(data: GroupedData | None, level: Annotations, problem: str) -> GroupedData:

@@ -11,7 +11,8 @@ from torch import nn
 
 from modellens._runtime import derive_seed, generator
 from modellens.data import GroupedData
-from modellens.methods.base import Annotations, Method
+from modellens.methods.base import Method
+from modellens.methods.run import Annotations
 from modellens.metrics import features
 from modellens.models import linear, with_features
 from modellens.objectives import MeanLoss

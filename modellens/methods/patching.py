@@ -7,7 +7,9 @@ from torch import nn
 
 from modellens._names import check_name
 from modellens.data import GroupedData
-from modellens.methods.base import Annotations, Method
+from modellens.methods.base import Method
+from modellens.methods.run import Annotations
+from modellens.models import frozen_backbone
 from modellens.objectives import (
     AugmentedLoss,
     ConsistencyLoss,
@@ -43,16 +45,19 @@ class Translating(Method):
         objective: Objective,
         sampling: Sampling,
     ) -> Trained:
-        """Translate once and for all, or at every step if the translator is random."""
+        """Translate once and for all, or at every step if the translator is random.
+
+        A frozen backbone gets one draw of random copies, so that it encodes them once.
+        """
         translator = copy.deepcopy(self.translator)
         seed, device = trainer.seed, trainer.device
         if not translator.fitted:
             translator.fit(data, seed=seed, device=device)
         translator.check_data(data)
-        if translator.random:
+        if translator.random and frozen_backbone(model) is None:
             objective = WithCopies(objective, translator)
         else:
-            data = data.with_copies(translator.copies(data, device=device))
+            data = data.with_copies(translator.stored(data, seed=seed, device=device))
         return trainer.train(model, data, objective, sampling)
 
 

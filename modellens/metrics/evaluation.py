@@ -10,10 +10,8 @@ from torch import Tensor, nn
 from modellens._labels import as_array
 from modellens._runtime import Device, evaluating, pick_device
 from modellens.data import GroupedData
-from modellens.models import with_features
+from modellens.models import frozen_backbone, replaced, with_features
 from modellens.report import GroupReport, group_report
-
-BATCH_SIZE = 256
 
 
 @torch.no_grad()
@@ -21,16 +19,18 @@ def logits(
     model: nn.Module,
     data: GroupedData,
     *,
-    batch_size: int = BATCH_SIZE,
+    batch_size: int | None = None,
     device: Device = None,
 ) -> Tensor:
     """Return a model's output for every example, in evaluation mode, on the CPU."""
     if not len(data):
         raise ValueError("There are no examples to run the model on.")
-    device = pick_device(device)
-    parts = torch.arange(len(data)).split(batch_size)
+    device, x = pick_device(device), data.x
+    if (backbone := frozen_backbone(model)) is not None:
+        model, x = replaced(model, backbone, nn.Identity()), backbone.encode(x, device)
+    parts = torch.arange(len(x)).split(batch_size or x.batch_size)
     with evaluating(model, device) as model:
-        return torch.cat([model(data.x[rows].to(device)).cpu() for rows in parts])
+        return torch.cat([model(x[rows].to(device)).cpu() for rows in parts])
 
 
 def features(model: nn.Module, data: GroupedData, *, device: Device = None) -> Tensor:
@@ -52,7 +52,7 @@ def evaluate(
     data: GroupedData,
     *,
     train: GroupedData | None = None,
-    batch_size: int = BATCH_SIZE,
+    batch_size: int | None = None,
     device: Device = None,
 ) -> GroupReport:
     """Report a model's accuracy in each of the data's groups.

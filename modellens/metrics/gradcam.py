@@ -1,10 +1,13 @@
 """Grad-CAM (Selvaraju et al., arXiv 1610.02391): where a model finds a class."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from modellens._runtime import device_of, evaluating
+from modellens.backbones import Backbone
 
 
 def grad_cam(
@@ -21,17 +24,19 @@ def grad_cam(
     the model is left as it was.
 
     Args:
-        model: A convolutional classifier.
+        model: A convolutional classifier, or a vision transformer.
         x: Images, ``(n, channels, height, width)``.
         target: The class code to explain, for all images or for each. Default: the
             predicted class.
-        layer: The module whose output to look at. Default: the last convolution.
+        layer: The module whose output to look at. Default: a backbone's last block,
+            or else the last convolution.
     """
     if layer is None:
-        convolutions = [m for m in model.modules() if isinstance(m, nn.Conv2d)]
-        if not convolutions:
+        layers = [m.cam_layer for m in model.modules() if isinstance(m, Backbone)]
+        layers = layers or [m for m in model.modules() if isinstance(m, nn.Conv2d)]
+        if not layers:
             raise ValueError("Grad-CAM needs a model with a convolution, or a layer=.")
-        layer = convolutions[-1]
+        layer = layers[-1]
     seen: list[Tensor] = []
 
     def capture(module: nn.Module, inputs: object, output: Tensor) -> Tensor:
@@ -51,10 +56,18 @@ def grad_cam(
         chosen = logits[torch.arange(len(x)), classes]
         (gradient,) = torch.autograd.grad(chosen.sum(), seen[-1])
 
-    weights = gradient.mean((2, 3), keepdim=True)
-    maps = F.relu((weights * seen[-1].detach()).sum(1, keepdim=True))
+    weights = _as_maps(gradient).mean((2, 3), keepdim=True)
+    maps = F.relu((weights * _as_maps(seen[-1].detach())).sum(1, keepdim=True))
     maps = F.interpolate(_rescale(maps), x.shape[-2:], mode="bilinear")
     return _rescale(maps)[:, 0].cpu()
+
+
+def _as_maps(output: Tensor) -> Tensor:
+    """Lay a transformer's tokens out as a square, without those that lead them."""
+    if output.ndim == 3:
+        side = math.isqrt(output.shape[1])
+        output = output[:, -side * side :].mT.unflatten(2, (side, side))
+    return output.float()
 
 
 def _rescale(maps: Tensor) -> Tensor:

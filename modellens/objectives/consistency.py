@@ -89,7 +89,7 @@ class ConsistencyLoss(WrappingObjective):
     def forward(self, model: nn.Module, batch: Batch, step: Step) -> Losses:
         """Return the classification and consistency losses of a batch."""
         logits = forward_with_copies(model, batch)
-        log_p = logits.log_softmax(-1)
+        log_p = logits.float().log_softmax(-1)
         weight = self.weight * step.ramp(self.anneal)
         return {
             "classification": self.base.risk(logits[:, 0], batch),

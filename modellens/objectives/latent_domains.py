@@ -24,7 +24,13 @@ def style(maps: Tensor) -> Tensor:
 
 
 def styles(model: nn.Module, data: GroupedData) -> Tensor:
-    """Return every example's style in the model's first two convolutions."""
+    """Return every example's style in the model's first two convolutions.
+
+    Inputs that are features, such as a frozen backbone's, have no positions left. They
+    are then their own style: the channels' means, at the last layer.
+    """
+    if len(data.x.shape) == 2:
+        return data.x[:]
     layers = [m for m in model.modules() if isinstance(m, nn.Conv1d | nn.Conv2d)][:2]
     if not layers:
         raise TypeError("DG-MMLD needs a model with a convolution.")

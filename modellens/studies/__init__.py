@@ -12,13 +12,14 @@ import torch
 
 from modellens._names import Profile, look_up
 from modellens._runtime import Device, pick_device
-from modellens.experiments import Experiment
-from modellens.studies import patching, transfer
+from modellens.experiments import sweep
+from modellens.studies import patching, photos, transfer
 from modellens.studies.base import Study, short
+from modellens.training.checkpoints import Keep
 
 __all__ = ["STUDIES", "run", "short"]
 
-STUDIES: dict[str, Study] = patching.STUDIES | transfer.STUDIES
+STUDIES: dict[str, Study] = patching.STUDIES | transfer.STUDIES | photos.STUDIES
 
 
 def run(
@@ -26,23 +27,19 @@ def run(
     *,
     seeds: Sequence[int] | None = None,
     profile: Profile = "quick",
-    device: Device = None,
+    device: Device | Sequence[Device] = None,
+    jobs: int | None = None,
+    checkpoints: Keep = None,
 ) -> pd.DataFrame:
     """Run a study. Returns the table of `compare`, plus the study's own columns."""
     study = look_up("study", name, STUDIES)
     seeds = study.seeds if seeds is None else seeds
-    rows, experiment = [], None
-    for trial in study.trials(profile):
-        if experiment is None or experiment.task is not trial.task:
-            experiment = Experiment(trial.task, study.split, device)
-        rows += [
-            experiment.run(trial.method, trial.recipe, seed, study.measure)
-            | dict(trial.notes)
-            for seed in seeds
-        ]
+    trials = study.trials(profile)
+    runs = sweep(trials, seeds, study.split, study.measure, device, jobs, checkpoints)
     listed = ",".join(map(str, seeds))
+    first = device[0] if isinstance(device, list | tuple) else device
     command = f"modellens study {name} --seeds {listed} --profile {profile}"
-    return pd.DataFrame(rows).assign(command=command, hardware=hardware(device))
+    return runs.assign(command=command, hardware=hardware(first))
 
 
 def hardware(device: Device = None) -> str:

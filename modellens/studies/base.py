@@ -1,24 +1,12 @@
 """What a study is made of."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 from modellens._names import Profile
-from modellens.data import Task
-from modellens.experiments import Measure, Split
+from modellens.experiments import Measure, Split, Trial
 from modellens.methods import Recipe
 from modellens.methods.cookbooks import digits
-
-
-@dataclass(frozen=True)
-class Trial:
-    """One recipe on one task, to be run with every seed."""
-
-    task: Task
-    method: str
-    recipe: Recipe
-    #: Further columns, which say what sets this trial apart from the others.
-    notes: Mapping[str, object] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,11 @@ from torch import nn
 from modellens import data
 from modellens._names import Profile
 from modellens._runtime import Device
+from modellens.experiments import Trial
 from modellens.methods import recipes
 from modellens.methods.cookbooks import digits
 from modellens.metrics import flip_rate, mutual_information
-from modellens.studies.base import Study, Trial, short
+from modellens.studies.base import Study, short
 from modellens.translate import Distortions, Pairing
 
 BASELINES = ("erm", "balanced", "group-dro", "dfr")
@@ -69,7 +70,7 @@ def main_table(profile: Profile) -> Iterator[Trial]:
 
 
 def diagnostics(
-    model: nn.Module, split: data.GroupedData, device: Device
+    model: nn.Module, task: data.Task, split: data.GroupedData, device: Device
 ) -> dict[str, float]:
     """Measure how much a model knows of the subgroup, and how much it acts on it."""
     return {

@@ -7,10 +7,11 @@ from typing import Any
 
 from modellens import data
 from modellens._names import Profile
+from modellens.experiments import Trial
 from modellens.methods import Recipe, recipes
 from modellens.methods.cookbooks import digits
 from modellens.methods.cookbooks.transfer import LIGHT, STRONG
-from modellens.studies.base import Study, Trial
+from modellens.studies.base import Study
 
 TABLE_2 = ("erm", "reuse-pi", "finetune-pi", "multitask", "tofu", "oracle")
 AUTOMATIC = ("eiil", "george", "lff", "jtt", "xrm")
@@ -41,7 +42,8 @@ def own_coefficients(name: str, recipe: Recipe) -> list[dict[str, Any]]:
     return [{key: value} for value in values]
 
 
-def _grid(task: data.Task, names: Sequence[str]) -> Iterator[Trial]:
+def grid(task: data.Task, names: Sequence[str]) -> Iterator[Trial]:
+    """Try each method at two strengths of regularisation, and of its own coefficient."""
     book = recipes(task)
     for name in names:
         for strength, own in product(
@@ -50,7 +52,8 @@ def _grid(task: data.Task, names: Sequence[str]) -> Iterator[Trial]:
             yield Trial(task, name, book[name].vary(**strength, **own), strength)
 
 
-def _each(task: data.Task, names: Sequence[str]) -> Iterator[Trial]:
+def each(task: data.Task, names: Sequence[str]) -> Iterator[Trial]:
+    """Try each method as its recipe has it."""
     book = recipes(task)
     return (Trial(task, name, book[name]) for name in names)
 
@@ -58,12 +61,12 @@ def _each(task: data.Task, names: Sequence[str]) -> Iterator[Trial]:
 def colour_tuning(profile: Profile) -> Iterator[Trial]:
     """Search every method's grid on coloured MNIST, odd to even."""
     task = data.colored_mnist("odd", "even", profile=profile)
-    return _grid(task, list(recipes(task)))
+    return grid(task, list(recipes(task)))
 
 
 def review_tuning(profile: Profile) -> Iterator[Trial]:
     """Search the grids of Table 2's methods on reviews, food to service."""
-    return _grid(data.reviews(*REVIEW_PAIRS[0], profile=profile), TABLE_2)
+    return grid(data.reviews(*REVIEW_PAIRS[0], profile=profile), TABLE_2)
 
 
 def zigzag_tuning(profile: Profile) -> Iterator[Trial]:
@@ -80,14 +83,14 @@ def zigzag_tuning(profile: Profile) -> Iterator[Trial]:
 def coloured_digits(profile: Profile) -> Iterator[Trial]:
     """TOFU's Table 2 on coloured MNIST, with every further baseline on odd to even."""
     task = data.colored_mnist("odd", "even", profile=profile)
-    yield from _each(task, list(recipes(task)))
-    yield from _each(data.colored_mnist("even", "odd", profile=profile), TABLE_2)
+    yield from each(task, list(recipes(task)))
+    yield from each(data.colored_mnist("even", "odd", profile=profile), TABLE_2)
 
 
 def digit_bias(profile: Profile) -> Iterator[Trial]:
     """Keep the training data, and make the digit the bias in place of the colour."""
     task = data.colored_mnist("even", "even", bias="digit", profile=profile)
-    return _each(task, ("erm", *AUTOMATIC, "tofu", "oracle"))
+    return each(task, ("erm", *AUTOMATIC, "tofu", "oracle"))
 
 
 def ablations(profile: Profile) -> Iterator[Trial]:
@@ -134,13 +137,13 @@ def several_sources(profile: Profile) -> Iterator[Trial]:
 def reviews(profile: Profile) -> Iterator[Trial]:
     """TOFU's Table 2 on four pairs of aspects of CEBaB, a stand-in for BeerReview."""
     for pair in REVIEW_PAIRS:
-        yield from _each(data.reviews(*pair, profile=profile), TABLE_2)
+        yield from each(data.reviews(*pair, profile=profile), TABLE_2)
 
 
 def zigzags(profile: Profile) -> Iterator[Trial]:
     """Train on TOFU's clusters of MNIST-Correlation, by three methods."""
     task = data.zigzag_transfer(profile=profile)
-    return _each(task, ("erm", "tofu", "tofu-group-dro", "tofu-camel"))
+    return each(task, ("erm", "tofu", "tofu-group-dro", "tofu-camel"))
 
 
 STUDIES = {

@@ -7,11 +7,15 @@ from typing import Any
 
 import pandas as pd
 import torch
-from torch import Tensor, nn, optim
+from torch import nn, optim
+from torch.amp.grad_scaler import GradScaler
 
 from modellens._runtime import derive_seed, progress, reseed, seeded
 from modellens.objectives.base import Losses, Step
+from modellens.training.checkpoints import next_slot
 from modellens.training.settings import SCHEDULES
+
+UNSCALED = GradScaler(enabled=False)
 
 
 class Loop:
@@ -42,7 +46,7 @@ class Loop:
         self.device = device
         self.done = 0
         self.records: list[dict[str, float]] = []
-        self.recent: list[dict[str, Tensor]] = []  # losses since the last check
+        self.recent: list[Mapping[str, Any]] = []  # losses since the last check
 
     def update(self, step: Step) -> Losses:
         """Take one step, and return its losses."""
@@ -53,9 +57,14 @@ class Loop:
         return {}
 
     def run(self, description: str = "Training", until: int | None = None) -> None:
-        """Take the remaining steps, or those up to ``until``."""
+        """Take the remaining steps, or those up to ``until``.
+
+        Within a run that has checkpoints, it first takes up from the latest.
+        """
         self.networks.train()
-        with seeded(self.seed, self.device):
+        with seeded(self.seed, self.device), next_slot() as slot:
+            if slot and (state := slot.load()):
+                self.load_state_dict(state)
             stop = self.steps if until is None else min(until, self.steps)
             for index in progress(range(self.done, stop), description):
                 reseed(derive_seed(self.seed, "step", index), self.device)
@@ -66,6 +75,8 @@ class Loop:
                 if self.done in self.check_at:
                     means = self._mean_losses()
                     self.records.append({"step": self.done, **means, **self.check()})
+                if slot and (slot.due or self.done == stop):
+                    slot.save(self.state_dict())
 
     @property
     def history(self) -> pd.DataFrame:
@@ -79,7 +90,7 @@ class Loop:
             "optimizers": {k: v.state_dict() for k, v in self.optimizers.items()},
             "done": self.done,
             "records": self.records,
-            "recent": self.recent,
+            "recent": self._read_recent(),
         }
         return copy.deepcopy(state)
 
@@ -89,6 +100,11 @@ class Loop:
         self.networks.load_state_dict(state["networks"])
         for name, optimizer in self.optimizers.items():
             optimizer.load_state_dict(state["optimizers"][name])
+            # A fused optimiser takes its moments to be laid out like their weights.
+            for weight, moments in optimizer.state.items():
+                for key, value in moments.items():
+                    if weight.ndim == 4 and value.ndim == 4:
+                        moments[key] = torch.empty_like(weight).copy_(value)
         self.done = state["done"]
         self.records, self.recent = state["records"], state["recent"]
 
@@ -97,15 +113,19 @@ class Loop:
             for group in optimizer.param_groups:
                 group["lr"] = factor * optimizer.defaults["lr"]
 
+    def _read_recent(self) -> list[dict[str, float]]:
+        """Fetch the losses from the device. Doing so only at checks keeps it busy."""
+        return [{k: float(v) for k, v in step.items()} for step in self.recent]
+
     def _mean_losses(self) -> dict[str, float]:
-        """Read the recent losses. Doing so only at checks keeps a GPU busy."""
-        recent, self.recent = self.recent, []
-        losses = pd.DataFrame([{k: float(v) for k, v in r.items()} for r in recent])
+        """Average the recent losses, and stop if one is not finite."""
+        recent, self.recent = self._read_recent(), []
+        losses = pd.DataFrame(recent)
         for offset, step in enumerate(recent):
             for name, value in step.items():
                 if not math.isfinite(value):
                     raise FloatingPointError(
-                        f"The {name} loss became {float(value)} at step "
+                        f"The {name} loss became {value} at step "
                         f"{self.done - len(recent) + offset + 1}. Lower the learning "
                         "rate or the loss's weight, and check the scale of the inputs."
                     )
@@ -113,12 +133,18 @@ class Loop:
 
 
 def descend(
-    optimizer: optim.Optimizer, losses: Losses, clip: float | None = None
+    optimizer: optim.Optimizer,
+    losses: Losses,
+    clip: float | None = None,
+    scaler: GradScaler = UNSCALED,
 ) -> None:
-    """Take one gradient step on the sum of the losses."""
+    """Take one gradient step on the sum of the losses. Only float16 needs a scaler."""
     parameters = [p for group in optimizer.param_groups for p in group["params"]]
     optimizer.zero_grad()
-    torch.stack(list(losses.values())).sum().backward(inputs=parameters)
+    total = torch.stack(list(losses.values())).sum()
+    scaler.scale(total).backward(inputs=parameters)
     if clip is not None:
+        scaler.unscale_(optimizer)
         nn.utils.clip_grad_norm_(parameters, clip)
-    optimizer.step()
+    scaler.step(optimizer)
+    scaler.update()

@@ -51,10 +51,14 @@ class Settings:
     clip: float | None = None
     #: How often, evenly spaced, to record the losses and score the validation data.
     checks: int = 5
+    #: Either 16-bit choice trains in mixed precision, which is faster on a GPU. The
+    #: weights stay in 32 bits. "float16" suits older GPUs, and scales its gradients.
+    precision: Literal["float32", "bfloat16", "float16"] = "float32"
 
     def __post_init__(self) -> None:
         check_name("optimizer", self.optimizer, OPTIMIZERS)
         check_name("schedule", self.schedule, SCHEDULES)
+        check_name("precision", self.precision, ("float32", "bfloat16", "float16"))
         check_positive(self, "steps", "batch_size", "lr", "checks", "clip")
 
     def make_optimizer(self, parameters: Iterable[nn.Parameter]) -> optim.Optimizer:

@@ -9,11 +9,13 @@ from modellens.translate.distortions import Distortions
 from modellens.translate.quality import TranslatorWarning, quality
 from modellens.translate.simple import Counterparts, Pairing
 from modellens.translate.stargan import StarGAN
+from modellens.translate.swap import BackgroundSwap
 from modellens.translate.transplant import Transplant
 
 __all__ = [
     "DAGAN",
     "AugmentedCycleGAN",
+    "BackgroundSwap",
     "Counterparts",
     "CycleGAN",
     "Distortions",

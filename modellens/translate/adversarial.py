@@ -11,9 +11,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn, optim
 
 from modellens._names import check_name
-from modellens._runtime import derive_seed, generator
+from modellens._runtime import derive_seed, generator, send
+from modellens.backbones import resize
 from modellens.data import Batch, GroupedData
 from modellens.objectives.base import Losses, Step
+from modellens.training.feed import Feed
 from modellens.training.loop import Loop, descend
 from modellens.training.sampling import Sampler
 from modellens.training.settings import SCHEDULES, check_positive
@@ -37,10 +39,19 @@ class GameSettings:
     shift: int = 2
     #: ...and turn by up to this many degrees, so that critics cannot memorise them.
     rotate: float = 0.0
+    #: Larger images are reduced to this side for the game. The generators then paint
+    #: on the full image, but no finer than that. ``None`` leaves them as they are.
+    size: int | None = 32
 
     def __post_init__(self) -> None:
         check_name("schedule", self.schedule, SCHEDULES)
-        check_positive(self, "steps", "batch_size", "lr", "critic_lr", "examples")
+        check_positive(
+            self, "steps", "batch_size", "lr", "critic_lr", "examples", "size"
+        )
+
+    def reduced(self, shape: Sequence[int]) -> tuple[int, ...]:
+        """Return the shape that an image has in the game."""
+        return (shape[0], *(min(side, self.size or side) for side in shape[1:]))
 
 
 class Game(nn.Module):
@@ -91,7 +102,9 @@ class GameLoop(Loop):
         seed: int,
         device: torch.device,
     ) -> None:
-        self.game, self.sides, self.settings = game.to(device), sides, settings
+        self.size = settings.reduced(sides[0].x.shape[1:])[1:]
+        self.game, self.settings = game.to(device), settings
+        self.feeds = [Feed(side, device) for side in sides]
         self.samplers = [
             Sampler(side, "groups", settings.batch_size, derive_seed(seed, "side", i))
             for i, side in enumerate(sides)
@@ -116,9 +129,10 @@ class GameLoop(Loop):
     def update(self, step: Step) -> Losses:
         """Draw a batch from each side, and let both players descend on their losses."""
         real = [
-            jitter(side.x[sampler(step.index)].to(self.device), self.settings)
-            for side, sampler in zip(self.sides, self.samplers, strict=True)
+            resize(feed(sampler(step.index)).x, self.size)
+            for feed, sampler in zip(self.feeds, self.samplers, strict=True)
         ]
+        real = [jitter(x, self.settings) for x in real]
         generator_losses, fakes = self.game.generator_losses(real, step)
         descend(self.optimizers["generators"], generator_losses)
         critic_losses = self.game.critic_losses(real, [f.detach() for f in fakes])
@@ -133,7 +147,8 @@ def jitter(x: Tensor, settings: GameSettings) -> Tensor:
     dx, dy = 2 * torch.randint(-settings.shift, settings.shift + 1, (2, n))
     cos, sin = angle.cos(), angle.sin()
     matrix = torch.stack([cos, -sin, dx / width, sin, cos, dy / height], dim=1)
-    grid = F.affine_grid(matrix.view(n, 2, 3).to(x), list(x.shape), align_corners=False)
+    matrix = send(matrix.view(n, 2, 3), x.device)
+    grid = F.affine_grid(matrix, list(x.shape), align_corners=False)
     return F.grid_sample(x, grid, padding_mode="reflection", align_corners=False)
 
 
@@ -182,7 +197,7 @@ class AdversarialTranslator(Translator):
         for number, match in enumerate(self.plan(data)):
             game_seed = derive_seed(seed, "game", number)
             if sides := matched_sides(data, match, self.settings.examples, game_seed):
-                game = self.new_game(data.x.shape[1:], match)
+                game = self.new_game(self.settings.reduced(data.x.shape[1:]), match)
                 loop = GameLoop(game, sides, self.settings, game_seed, device)
                 loop.run(f"Fitting {self.name}")
                 histories[len(self.games)] = loop.history
@@ -219,8 +234,8 @@ def matched_sides(
 
 def check_images(data: GroupedData, name: str) -> None:
     """Refuse inputs that are not images with values in [0, 1]."""
-    sample = data.x[:: max(1, len(data) // 256)]
-    if sample.ndim != 4 or sample.min() < 0 or sample.max() > 1:
+    if not data.x.are_images:
+        sample = data.x[:: max(1, len(data) // 64)]
         raise ValueError(
             f"The {name} translator needs images of shape (n, channels, height, width) "
             f"with values in [0, 1], but got shape {data.x.shape} with values from "

@@ -1,18 +1,29 @@
 """What every translator provides."""
 
 import inspect
-from collections.abc import Callable, Hashable
-from typing import ClassVar, Self
+import uuid
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
 
+from modellens._digests import digest
 from modellens._labels import Names
 from modellens._names import check_name
-from modellens._runtime import CPU, Device, derive_seed, evaluating, pick_device, seeded
+from modellens._runtime import (
+    CPU,
+    Device,
+    derive_seed,
+    evaluating,
+    pick_device,
+    progress,
+    seeded,
+)
 from modellens.data import Batch, GroupedData
-
-BATCH_SIZE = 256
+from modellens.data.images import spill
+from modellens.data.inputs import Inputs
+from modellens.training.checkpoints import Keep, checkpointing
 
 
 class Translator(nn.Module):
@@ -36,26 +47,51 @@ class Translator(nn.Module):
         super().__init__()
         self.class_names: Names = ()
         self.subgroup_names: Names = ()
+        self._fit_id = uuid.uuid4()  # tells stored copies of one fit from another's
 
     def __repr__(self) -> str:
-        names = inspect.signature(type(self)).parameters
-        arguments = (f"{name}={getattr(self, name, '...')!r}" for name in names)
+        arguments = (f"{name}={value!r}" for name, value in self.arguments.items())
         return f"{type(self).__name__}({', '.join(arguments)})"
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """What the constructor was given, going by the attributes of the same names."""
+        names = inspect.signature(type(self).__init__).parameters
+        return {name: getattr(self, name) for name in names if hasattr(self, name)}
 
     @property
     def fitted(self) -> bool:
         """Whether `fit` has finished."""
         return bool(self.subgroup_names)
 
-    def fit(self, data: GroupedData, *, seed: int = 0, device: Device = None) -> Self:
-        """Learn afresh from training data with subgroups, and return the translator."""
+    def fit(
+        self,
+        data: GroupedData,
+        *,
+        seed: int = 0,
+        device: Device = None,
+        checkpoints: Keep = None,
+    ) -> Self:
+        """Learn afresh from training data with subgroups, and return the translator.
+
+        ``checkpoints`` is as in `modellens.fit`.
+        """
         if data.n_subgroups < 2:
             raise ValueError(
                 f"The {self.name} translator needs data with at least two subgroups."
             )
-        self.subgroup_names = ()
-        with seeded(derive_seed(seed, "translator")):
-            visible = data.hide_annotations(keep_subgroups=True)
+        self.subgroup_names, self._fit_id = (), uuid.uuid4()
+        visible = data.hide_annotations(keep_subgroups=True)
+        given = {
+            "translator": type(self),
+            **self.arguments,
+            "data": visible,
+            "seed": seed,
+        }
+        with (
+            seeded(derive_seed(seed, "translator")),
+            checkpointing(checkpoints, **given),
+        ):
             self.learn(visible, seed, pick_device(device))
         self.class_names, self.subgroup_names = data.class_names, data.subgroup_names
         return self.to(CPU).eval()
@@ -81,14 +117,35 @@ class Translator(nn.Module):
             raise ValueError(f"{self.name} aims at no subgroup. Use copies() instead.")
         check_name("subgroup", to, self.subgroup_names)
         target = self.subgroup_names.index(to)
-        return self._map(lambda net, batch: net.move(batch, target), data, seed, device)
+        moved = self._map(
+            lambda net, batch: net.move(batch, target), data, seed, device
+        )
+        return torch.cat(list(moved))
 
     def copies(
         self, data: GroupedData, *, seed: int = 0, device: Device = None
     ) -> Tensor:
         """Return a copy of each of the data's inputs in every subgroup."""
         self.check_data(data)
-        return self._map(lambda net, batch: net(batch), data, seed, device)
+        return torch.cat(list(self._map(type(self).forward, data, seed, device)))
+
+    def stored(
+        self, data: GroupedData, *, seed: int = 0, device: Device = None
+    ) -> Inputs:
+        """Return `copies` for `GroupedData.with_copies`.
+
+        Those of image files go to disk, and are made only once for the same arguments.
+        """
+        if not data.x.on_disk:
+            return Inputs.of(self.copies(data, seed=seed, device=device))
+        self.check_data(data)
+        key = digest(self._fit_id, self.state_dict(), seed, data.x.rows, data.group)
+        if key not in data.x.derived:
+            data.x.derived[key] = spill(
+                self._map(type(self).forward, data, seed, device)
+            )
+        copies: Inputs = data.x.derived[key]
+        return copies
 
     def check_data(self, data: GroupedData) -> None:
         """Refuse data unlike that which the translator was fitted on."""
@@ -109,8 +166,9 @@ class Translator(nn.Module):
         data: GroupedData,
         seed: int,
         device: Device,
-    ) -> Tensor:
+    ) -> Iterator[Tensor]:
         device = pick_device(device)
+        parts = torch.arange(len(data)).split(data.x.batch_size)
         with evaluating(self, device) as net, seeded(seed, device):
-            batches = (batch.to(device) for batch in data.batches(BATCH_SIZE))
-            return torch.cat([function(net, batch).cpu() for batch in batches])
+            for rows in progress(parts, "Translating"):
+                yield function(net, data.batch(rows).to(device)).cpu()

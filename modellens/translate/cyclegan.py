@@ -1,6 +1,7 @@
 """CycleGAN (Zhu et al., arXiv 1703.10593): stage 1 of CAMEL, as published."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import combinations
 from typing import Literal, cast
 
@@ -9,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from modellens._names import check_name
+from modellens._runtime import send
 from modellens.data import Batch, GroupedData
 from modellens.objectives.base import Losses, Step
 from modellens.translate.adversarial import (
@@ -37,23 +39,31 @@ class ImagePool(nn.Module):
     """Recent fakes. A critic that also sees older ones does not chase the newest."""
 
     images: Tensor
-    seen: Tensor
 
     def __init__(self, size: int, shape: Sequence[int]) -> None:
         super().__init__()
         self.register_buffer("images", torch.zeros(size, *shape))
-        self.register_buffer("seen", torch.tensor(0))
+        self.seen = 0  # not a buffer, which a GPU would have to stop and report
+
+    def get_extra_state(self) -> int:
+        """Return what a checkpoint needs besides the images."""
+        return self.seen
+
+    def set_extra_state(self, state: int) -> None:
+        """Take it back."""
+        self.seen = state
 
     def forward(self, fakes: Tensor) -> Tensor:
         """Store fakes, in free slots and then at random, and draw as many back."""
-        size, seen = len(self.images), int(self.seen)
+        size, seen = len(self.images), self.seen
         slots = torch.cat(
             [torch.arange(min(seen, size), size), torch.randperm(min(seen, size))]
         )
-        slots = slots[: len(fakes)]
+        slots = send(slots[: len(fakes)], fakes.device)
         self.images[slots] = fakes[: len(slots)]
         self.seen += len(slots)
-        return self.images[torch.randint(min(size, seen + len(slots)), (len(fakes),))]
+        drawn = torch.randint(min(size, self.seen), (len(fakes),))
+        return self.images[send(drawn, fakes.device)]
 
 
 class PairGame(Game):
@@ -148,7 +158,8 @@ class CycleGAN(PairwiseTranslator):
     Args:
         per_class: Train one CycleGAN for each class, as the paper does on photographs,
             or one for all, as it does on digits.
-        networks: "small", or "paper" for the paper's U-Net and patch critic.
+        networks: "small", or "paper" for the paper's U-Net and patch critic, which
+            work on the full image whatever the settings' size.
         cycle: The weight of the round trips' error.
         identity: The weight of changes to images that are already in the target
             subgroup. It is halved, as in the authors' code.
@@ -166,8 +177,10 @@ class CycleGAN(PairwiseTranslator):
         identity: float = 1.0,
         settings: GameSettings | None = None,
     ) -> None:
-        super().__init__(settings or GameSettings(), per_class)
         check_name("networks", networks, NETWORKS)
+        settings = settings or GameSettings()
+        settings = replace(settings, size=None) if networks == "paper" else settings
+        super().__init__(settings, per_class)
         self.networks, self.cycle, self.identity = networks, cycle, identity
 
     def new_game(self, shape: Sequence[int], match: Match) -> Game:

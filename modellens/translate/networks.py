@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from modellens.backbones import resize
 from modellens.models import channels_last
 
 WIDTH = 16
@@ -48,7 +49,8 @@ class Generator(nn.Module):
 
     It outputs a mask m and a fill c, and returns ``x (1 - m) + c m``. The mask starts
     near zero, so an untrained generator changes little. Nothing in it depends on the
-    batch or on training mode.
+    batch or on training mode. Given larger images than it was built for, it looks at
+    reduced ones, and enlarges its mask and fill.
 
     Args:
         shape: Channels, height and width.
@@ -62,6 +64,7 @@ class Generator(nn.Module):
     ) -> None:
         super().__init__()
         channels, w = shape[0], WIDTH
+        self.size = tuple(shape[1:])
         self.down1 = nn.Conv2d(channels, w, 4, stride=2, padding=1)
         self.down2 = nn.Conv2d(w, 2 * w, 4, stride=2, padding=1)
         self.norm = nn.GroupNorm(4, 2 * w)
@@ -79,6 +82,12 @@ class Generator(nn.Module):
 
     def forward(self, x: Tensor, code: Tensor | None = None) -> Tensor:
         """Translate images with values in [0, 1]."""
+        mask, fill = self.paint(x, code)
+        return torch.lerp(x, fill, mask)
+
+    def paint(self, x: Tensor, code: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Return the mask and the fill."""
+        size, x = x.shape[-2:], resize(x, self.size)
         fine = _activate(self.down1(2 * _pad(x) - 1))  # half the size
         h = _activate(self.norm(self.down2(fine)))  # a quarter
         if self.summary is not None and self.spread is not None:
@@ -89,9 +98,8 @@ class Generator(nn.Module):
         h = self.middle(h)
         h = _activate(h if self.style is None else self.style(h, code))
         h = _activate(self.merge(_activate(self.up2(h) + fine)))
-        out = self.up1(h)[..., : x.shape[-2], : x.shape[-1]]
-        mask, fill = (out[:, :1] - 2).sigmoid(), out[:, 1:].sigmoid()
-        return torch.lerp(x, fill, mask)
+        out = resize(self.up1(h)[..., : x.shape[-2], : x.shape[-1]], size)
+        return (out[:, :1] - 2).sigmoid(), out[:, 1:].sigmoid()
 
 
 class Encoder(nn.Module):

@@ -8,6 +8,7 @@ from torch import Tensor
 from modellens._names import check_name
 from modellens._runtime import Device
 from modellens.data import Batch, GroupedData
+from modellens.data.inputs import Inputs
 from modellens.translate.base import Translator
 
 
@@ -27,9 +28,15 @@ class Counterparts(Translator):
         self, data: GroupedData, *, seed: int = 0, device: Device = None
     ) -> Tensor:
         """Return each example as it truly looks in every subgroup."""
+        return self.stored(data)[:]
+
+    def stored(
+        self, data: GroupedData, *, seed: int = 0, device: Device = None
+    ) -> Inputs:
+        """Return the counterparts, without reading them."""
         if data.counterparts is None:
             raise ValueError("This data has no true counterparts.")
-        return data.counterparts[:]
+        return data.counterparts
 
 
 class Pairing(Translator):

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from modellens._names import check_name
+from modellens._runtime import send
 from modellens.data import Batch, GroupedData
 from modellens.objectives.base import Losses, Step
 from modellens.translate.adversarial import (
@@ -24,8 +25,9 @@ from modellens.translate.adversarial import (
 )
 from modellens.translate.networks import Generator, critic
 
-Shade = Literal["light", "dark"]
-OVERLAYS_KEPT = 2000
+Shade = Literal["light", "dark", "opaque"]
+#: The most overlays to keep for lending, and the most numbers that they may hold.
+OVERLAYS_KEPT, VALUES_KEPT = 2000, 8_000_000
 
 
 class TransplantGame(Game):
@@ -45,9 +47,14 @@ class TransplantGame(Game):
         plain: Tensor = self.generators(x)
         return plain
 
-    def lift(self, x: Tensor, plain: Tensor) -> Tensor:
-        """Return the overlay that removing took away, as positive amounts."""
-        return F.relu(self.sign * (x - plain))
+    def lift(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Return images without the overlay, and the overlay as positive amounts."""
+        plain = self.remove(x)
+        return plain, F.relu(self.sign * (x - plain))
+
+    def restraint(self, x: Tensor, plain: Tensor, overlay: Tensor) -> Tensor:
+        """Remove as little as will do, and never add anything."""
+        return 3 * F.l1_loss(plain, x) + 10 * F.relu(self.sign * (plain - x)).mean()
 
     def lay(self, plain: Tensor, overlay: Tensor) -> Tensor:
         """Put an overlay on plain images."""
@@ -58,18 +65,35 @@ class TransplantGame(Game):
     ) -> tuple[Losses, list[Tensor]]:
         """What is left must pass for plain, and what is lifted for an overlay."""
         (a, b), (critic_a, critic_b) = real, self.critics.children()
-        fake_a = self.remove(b)
-        overlay = self.lift(b, fake_a)
+        fake_a, overlay = self.lift(b)
         fake_b = self.lay(a, overlay)
         fooling = fooling_loss(critic_a(fake_a)) + fooling_loss(critic_b(fake_b))
         losses = {
             "adversarial": fooling,
             "cycle": 30 * F.l1_loss(self.remove(fake_b.detach()), a),
             "identity": 15 * F.l1_loss(self.remove(a), a),
-            # Remove as little as will do, and never add anything.
-            "restraint": 3 * F.l1_loss(fake_a, b) + 10 * self.lift(fake_a, b).mean(),
+            "restraint": self.restraint(b, fake_a, overlay),
         }
         return losses, [fake_a, fake_b]
+
+
+class OpaqueGame(TransplantGame):
+    """The overlay hides what it covers, so it is lifted through the remover's mask."""
+
+    generators: Generator
+
+    def lift(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Return images without the overlay, and the mask stacked on the images."""
+        mask, fill = self.generators.paint(x)
+        return torch.lerp(x, fill, mask), torch.cat([mask, x], dim=1)
+
+    def restraint(self, x: Tensor, plain: Tensor, overlay: Tensor) -> Tensor:
+        """Cover as little as will do."""
+        return 3 * overlay[:, 0].mean()
+
+    def lay(self, plain: Tensor, overlay: Tensor) -> Tensor:
+        """Paste through the mask."""
+        return torch.lerp(plain, overlay[:, 1:], overlay[:, :1])
 
 
 class Transplant(AdversarialTranslator):
@@ -82,25 +106,32 @@ class Transplant(AdversarialTranslator):
     Args:
         plain: The subgroup without an overlay. By default, the one with the fewest
             edges, since a mark adds edges whatever its shade.
+        opaque: For marks of any colour that hide what they cover, such as stickers.
         settings: How to train.
     """
 
     name = "transplant"
     random = True
 
-    #: After fitting, each subgroup that has an overlay, with "light" or "dark".
+    #: After fitting, each subgroup that has an overlay, with its shade.
     shades: dict[Hashable, Shade]
 
     def __init__(
-        self, *, plain: Hashable | None = None, settings: GameSettings | None = None
+        self,
+        *,
+        plain: Hashable | None = None,
+        opaque: bool = False,
+        settings: GameSettings | None = None,
     ) -> None:
         super().__init__(settings or GameSettings(steps=1000, lr=2e-3))
-        self.plain = plain
+        self.plain, self.opaque = plain, opaque
 
     def plan(self, data: GroupedData) -> list[Match]:
         """Find the plain subgroup and the overlays' shades, and pair them up."""
         names = data.subgroup_names
-        sides = matched_sides(data, Match(tuple(range(len(names)))), 1000, seed=0)
+        sides = matched_sides(
+            data, Match(tuple(range(len(names)))), self._affordable(data, 1000), seed=0
+        )
         if not sides:
             raise ValueError("The transplant needs a class with every subgroup in it.")
         images = [side.x[:] for side in sides]
@@ -114,24 +145,27 @@ class Transplant(AdversarialTranslator):
             for z, x in enumerate(images)
             if z != plain
         }
+        if self.opaque:
+            self._shades = dict.fromkeys(self._shades, "opaque")
         self.shades = {names[z]: shade for z, shade in self._shades.items()}
         return [Match((plain, z)) for z in self._shades]
 
     def new_game(self, shape: Sequence[int], match: Match) -> Game:
         """Build an untrained remover for one overlay."""
-        return TransplantGame(shape, self._shades[match.subgroups[1]])
+        game = OpaqueGame if self.opaque else TransplantGame
+        return game(shape, self._shades[match.subgroups[1]])
 
     def learn(self, data: GroupedData, seed: int, device: torch.device) -> None:
         """Learn to remove each overlay, then collect overlays to lend."""
         super().learn(data, seed, device)
         for subgroup, game in self._removers().items():
             donors = data[data.z == subgroup]
-            donors = donors[torch.randperm(len(donors))[:OVERLAYS_KEPT]]
+            donors = donors[
+                torch.randperm(len(donors))[: self._affordable(data, OVERLAYS_KEPT)]
+            ]
             with torch.no_grad():
                 images = (batch.x.to(device) for batch in donors.batches(256))
-                game.overlays = torch.cat(
-                    [game.lift(x, game.remove(x)) for x in images]
-                )
+                game.overlays = torch.cat([game.lift(x)[1] for x in images])
 
     def move(self, batch: Batch, target: int) -> Tensor:
         """Translate a batch to one subgroup."""
@@ -141,13 +175,19 @@ class Transplant(AdversarialTranslator):
         """Take each example's overlay off, then lay a borrowed one of every kind."""
         removers, plain = self._removers(), batch.x.clone()
         for subgroup, game in removers.items():
-            if (marked := batch.z == subgroup).any():
+            marked = batch.z == subgroup
+            if not marked.is_cpu:  # picking rows out would make a GPU wait
+                plain = plain.where(~marked[:, None, None, None], game.remove(batch.x))
+            elif marked.any():
                 plain[marked] = game.remove(batch.x[marked])
         copies = [plain] * len(self.subgroup_names)
         for subgroup, game in removers.items():
             donor = torch.randint(len(game.overlays), (len(plain),))
-            copies[subgroup] = game.lay(plain, game.overlays[donor])
+            copies[subgroup] = game.lay(plain, game.overlays[send(donor, plain.device)])
         return torch.stack(copies, dim=1)
+
+    def _affordable(self, data: GroupedData, images: int) -> int:
+        return min(images, VALUES_KEPT // data.x[0].numel())
 
     def _removers(self) -> dict[int, TransplantGame]:
         games = zip(self.matches, self.games, strict=True)

@@ -1,11 +1,20 @@
 """Methods by name, with settings chosen for each task and profile."""
 
+from collections.abc import Callable
+
 from modellens._names import PROFILES, Profile, check_name, look_up
 from modellens.data import Task
-from modellens.methods.cookbooks import digits, transfer
+from modellens.methods.cookbooks import digits, photos, transfer
 from modellens.methods.cookbooks.base import Recipe
 
 __all__ = ["Recipe", "recipe", "recipes"]
+
+_BY_NAME: dict[str, Callable[[Task, Profile], dict[str, Recipe]]] = {
+    "zigzag-transfer": transfer.zigzags,
+    "waterbirds": photos.birds,
+    "skin-lesions": photos.lesions,
+    "celeba": photos.faces,
+}
 
 
 def recipes(task: Task, *, profile: Profile | None = None) -> dict[str, Recipe]:
@@ -15,10 +24,12 @@ def recipes(task: Task, *, profile: Profile | None = None) -> dict[str, Recipe]:
     """
     profile = profile or task.profile
     check_name("profile", profile, PROFILES)
+    if task.name in _BY_NAME:
+        return _BY_NAME[task.name](task, profile)
+    if task.sources and task.name.startswith(("birds-", "celeba-")):
+        return photos.with_sources(task, profile)
     if not task.sources:
         return digits.cookbook(profile)
-    if task.name == "zigzag-transfer":
-        return transfer.zigzags(task, profile)
     is_text = len(task.train.x.shape) == 3
     return (transfer.text if is_text else transfer.colours)(task, profile)
 

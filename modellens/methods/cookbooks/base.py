@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, is_dataclass, replace
+from functools import partial
 from typing import Any
 
 from torch import nn
@@ -9,9 +10,11 @@ from torch import nn
 from modellens._names import check_name
 from modellens._runtime import Device
 from modellens.data import Task
-from modellens.methods.base import Method, Run, fit
+from modellens.methods.base import Method, fit
+from modellens.methods.run import Run
 from modellens.models import small_cnn
 from modellens.training import Settings
+from modellens.training.checkpoints import Keep
 from modellens.training.selection import Rule
 from modellens.translate import Translator
 
@@ -38,6 +41,11 @@ class Recipe:
         last_stage = getattr(self.method, "then", self.method)
         return getattr(getattr(last_stage, "translator", None), "name", "none")
 
+    @property
+    def arguments(self) -> list[str]:
+        """The names that `vary` takes."""
+        return [*_fields(self.method), *_fields(self.settings), "network", "select"]
+
     def vary(self, **changes: Any) -> "Recipe":
         """Change arguments of the method, the settings or the recipe, by name.
 
@@ -47,9 +55,8 @@ class Recipe:
             >>> recipe.method.step_size, recipe.settings.steps
             (0.1, 200)
         """
-        valid = [*_fields(self.method), *_fields(self.settings), "network", "select"]
         for name in changes:
-            check_name("argument", name, valid)
+            check_name("argument", name, self.arguments)
 
         def changed(part: Any) -> Any:
             own = {k: v for k, v in changes.items() if k in _fields(part)}
@@ -69,6 +76,7 @@ class Recipe:
         seed: int = 0,
         device: Device = None,
         on_check: Callable[[int, nn.Module], object] | None = None,
+        checkpoints: Keep = None,
     ) -> Run:
         """Build the network, and `fit` it on a task's training and validation data."""
         return fit(
@@ -81,10 +89,14 @@ class Recipe:
             seed=seed,
             device=device,
             on_check=on_check,
+            checkpoints=checkpoints,
         )
 
     def __repr__(self) -> str:
         network = getattr(self.network, "__name__", self.network)
+        if isinstance(network, partial):
+            options = ", ".join(f"{k}={v!r}" for k, v in network.keywords.items())
+            network = f"{network.func.__name__}({options})"
         select = f", select={self.select!r}" if self.select else ""
         return f"Recipe({self.method}, {self.settings}, {network}{select})"
 

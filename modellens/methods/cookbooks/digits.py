@@ -151,6 +151,7 @@ def _translators(profile: Profile) -> dict[str, Translator]:
             examples=100,
             shift=4,
             rotate=45.0,
+            size=None,
         )
         learned[1] = CycleGAN(networks="paper", settings=published)
     return {each.name: each for each in [*learned, Pairing(), Distortions()]}

@@ -33,7 +33,7 @@ STRONG: dict[str, Any] = {"lr": 0.01, "weight_decay": 2.0}
 
 def colours(task: Task, profile: Profile) -> dict[str, Recipe]:
     """Return the recipes for coloured digits, and other small images."""
-    book = _recipes(
+    book = untuned(
         task, Settings(steps=500, batch_size=160, checks=10, **LIGHT), tiny_cnn
     )
     winners: dict[str, dict[str, Any]] = {
@@ -56,16 +56,12 @@ def colours(task: Task, profile: Profile) -> dict[str, Recipe]:
     book |= {name: book[name].vary(**changes) for name, changes in winners.items()}
     if task.name == "multi-source-mnist":  # with three colours, the paper's number
         book["tofu"] = book["tofu"].vary(clusters=2)
-    book = _sized(book, profile, tofu_cnn, weight_decay=0.01)
-    if profile == "smoke":  # a classifier that says one thing leaves no cell
-        judges = replace(BRIEF, steps=30, batch_size=32)
-        book["tofu"] = book["tofu"].vary(classifiers=judges)
-    return book
+    return sized(book, profile, tofu_cnn, weight_decay=0.01)
 
 
 def text(task: Task, profile: Profile) -> dict[str, Recipe]:
     """Return the recipes for texts. Only those of the paper's Table 2 are tuned."""
-    book = _recipes(
+    book = untuned(
         task, Settings(steps=300, batch_size=64, checks=10, **STRONG), text_cnn
     )
     # A token is learned within a few steps, and the words soon after.
@@ -76,7 +72,7 @@ def text(task: Task, profile: Profile) -> dict[str, Recipe]:
     for name in ("reuse-pi", "finetune-pi", "multitask"):
         book[name] = book[name].vary(learner=learner)
     book["reuse-pi"] = book["reuse-pi"].vary(**LIGHT)
-    return _sized(book, profile, tofu_text_cnn, weight_decay=0.001)
+    return sized(book, profile, tofu_text_cnn, weight_decay=0.001)
 
 
 def zigzags(task: Task, profile: Profile) -> dict[str, Recipe]:
@@ -101,7 +97,8 @@ def zigzags(task: Task, profile: Profile) -> dict[str, Recipe]:
     return book
 
 
-def _recipes(task: Task, settings: Settings, network: Any) -> dict[str, Recipe]:
+def untuned(task: Task, settings: Settings, network: Any) -> dict[str, Recipe]:
+    """Return TOFU and all its rivals, with the same settings and network."""
     sources, worst = task.sources, WorstGroup()
     learners: dict[str, SourceLearner] = {
         "pi": PI(),
@@ -134,18 +131,25 @@ def _recipes(task: Task, settings: Settings, network: Any) -> dict[str, Recipe]:
     }
 
 
-def _sized(
-    book: dict[str, Recipe], profile: Profile, network: Any, weight_decay: float
+def sized(
+    book: dict[str, Recipe],
+    profile: Profile,
+    network: Any,
+    weight_decay: float,
+    lr: float = 1e-3,
 ) -> dict[str, Recipe]:
     """Turn ``quick`` recipes into those of a profile."""
     if profile == "smoke":
-        return {name: _staged(each, steps=6, checks=2) for name, each in book.items()}
+        book = {name: _staged(each, steps=6, checks=2) for name, each in book.items()}
+        # A classifier that says one thing leaves no cell.
+        judges = replace(BRIEF, steps=30, batch_size=32)
+        book["tofu"] = book["tofu"].vary(classifiers=judges)
     if profile == "paper":
         # The authors check every 100 steps, and stop when they run out of patience.
         published = Settings(
             steps=5000,
             batch_size=50,
-            lr=1e-3,
+            lr=lr,
             weight_decay=weight_decay,
             optimizer="adam",
             schedule="constant",
