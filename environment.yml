@@ -9,6 +9,7 @@ dependencies:
   - pandas
   - scikit-learn
   - pooch
+  - timm
   - tqdm
   - transformers
   - jupyter-book<2

@@ -61,7 +61,9 @@ if TYPE_CHECKING:
     )
     from modellens.metrics import evaluate
     from modellens.report import GroupReport, group_report, paired_difference
+    from modellens.tables import audit
     from modellens.training import Checkpoints, Settings, Trainer
+    from modellens.workflow import Patched, patch
 
 __version__ = "0.1.0"
 __all__ = [
@@ -94,6 +96,7 @@ __all__ = [
     "Method",
     "Multitask",
     "OnGroupLabels",
+    "Patched",
     "Recipe",
     "Reuse",
     "Run",
@@ -101,6 +104,7 @@ __all__ = [
     "Task",
     "Trainer",
     "WorstGroup",
+    "audit",
     "compare",
     "data",
     "discover",
@@ -113,6 +117,7 @@ __all__ = [
     "notebook",
     "objectives",
     "paired_difference",
+    "patch",
     "plots",
     "recipe",
     "recipes",
@@ -121,7 +126,16 @@ __all__ = [
     "translate",
 ]
 # Where to look for a public name that is not itself a submodule, lightest first.
-_HOMES = ("report", "data", "metrics", "training", "methods", "experiments")
+_HOMES = (
+    "report",
+    "tables",
+    "data",
+    "metrics",
+    "training",
+    "methods",
+    "experiments",
+    "workflow",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -142,7 +142,9 @@ def sweep(
     outcomes = {n: outcome for share in finished for n, outcome in share.items()}
     if all(isinstance(outcome, Exception) for outcome in outcomes.values()):
         raise outcomes[0]
-    return pd.DataFrame(_row(*runs[n], split, outcomes[n]) for n in runs)
+    table = pd.DataFrame(_row(*runs[n], split, outcomes[n]) for n in runs)
+    described = ({"recipe": repr(t.recipe), **t.notes} for t, _ in runs.values())
+    return table.assign(**pd.DataFrame(described))
 
 
 def figures(run: Run, task: Task, data: GroupedData, device: Device) -> Row:
@@ -187,8 +189,7 @@ def _row(trial: Trial, seed: int, split: Split, outcome: Row | Exception) -> Row
         outcome = {"error": f"{type(outcome).__name__}: {outcome}"}
         message = f"{trial.method} failed with seed {seed}. {outcome['error']}"
         warnings.warn(message, FailedRunWarning, stacklevel=2)
-    described = {"recipe": repr(trial.recipe), **trial.notes}
-    return heading(trial, seed, split) | outcome | described
+    return heading(trial, seed, split) | outcome
 
 
 @dataclass

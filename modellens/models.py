@@ -44,10 +44,15 @@ class Classifier(nn.Module):
         return logits
 
 
+def has_features(model: nn.Module) -> bool:
+    """Whether a model has an encoder and a linear head."""
+    encoder, head = getattr(model, "encoder", None), getattr(model, "head", None)
+    return isinstance(encoder, nn.Module) and isinstance(head, nn.Linear)
+
+
 def with_features(model: nn.Module, user: str) -> Classifier:
     """Check that a model has an encoder and a linear head, which ``user`` needs."""
-    encoder, head = getattr(model, "encoder", None), getattr(model, "head", None)
-    if not (isinstance(encoder, nn.Module) and isinstance(head, nn.Linear)):
+    if not has_features(model):
         raise TypeError(
             f"{user} needs the model's features, but this {type(model).__name__} has "
             "no .encoder with an nn.Linear .head. Wrap its two halves in "

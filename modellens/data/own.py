@@ -23,7 +23,7 @@ SPLITS = {
 #: The share of each group that validation and the test get, where they are not given.
 HELD_OUT = 0.2
 #: Images are reduced to this size, unless another is asked for.
-LARGEST = 128
+LARGEST = 168
 
 
 def from_table(file: PathLike, *, size: Size | None = None, seed: int = 0) -> Task:
@@ -35,7 +35,7 @@ def from_table(file: PathLike, *, size: Size | None = None, seed: int = 0) -> Ta
     Args:
         file: The table.
         size: What to resize the images to. By default, a square of their usual side,
-            from 20 to 128 pixels.
+            from 20 to 168 pixels.
         seed: Chooses the splits.
     """
     file = Path(file)

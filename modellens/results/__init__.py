@@ -5,16 +5,22 @@ records the command and the hardware that produced it.
 """
 
 from collections.abc import Sequence
-from importlib.resources import files
+from importlib.resources import as_file, files
+from pathlib import Path
 
 import pandas as pd
 
+from modellens._files import PathLike, replacing
 from modellens._names import check_name, look_up
 
-__all__ = ["load", "published", "summarise"]
+__all__ = ["load", "published", "read", "summarise", "write"]
 
 PAPERS = {"camel": "arXiv:2008.06775", "tofu": "arXiv:2106.07847"}
 FOLDER = files(__package__)
+#: The version of the files that `write` makes, which every row states.
+FORMAT = 1
+#: How a cell must begin for a spreadsheet to run it, or to drop its first character.
+FORMULA = r"['=+\-@\t\r]"
 
 
 def load(study: str) -> pd.DataFrame:
@@ -22,6 +28,24 @@ def load(study: str) -> pd.DataFrame:
     stored = sorted(f.name[:-4] for f in FOLDER.iterdir() if f.name.endswith(".csv"))
     check_name("study", study, [name for name in stored if name != "published"])
     return _read(study)
+
+
+def write(runs: pd.DataFrame, file: PathLike) -> None:
+    """Save a table of runs as CSV. A failure leaves any older file whole.
+
+    Text that a spreadsheet would take for a formula gets an apostrophe before it.
+    """
+    safe = runs.replace(f"^({FORMULA})", r"'\1", regex=True).assign(format=FORMAT)
+    with replacing(Path(file)) as output:
+        safe.to_csv(output, index=False, float_format="%.6g")
+
+
+def read(file: PathLike) -> pd.DataFrame:
+    """Open a table that `write` or the command line saved."""
+    runs = pd.read_csv(file, keep_default_na=False, na_values=[""])
+    if "format" in runs and runs.pop("format").max() > FORMAT:
+        raise ValueError(f"{file} needs a newer version of modellens.")
+    return runs.replace(f"^'({FORMULA})", r"\1", regex=True)
 
 
 def published(paper: str, table: int | str | None = None) -> pd.DataFrame:
@@ -57,5 +81,5 @@ def summarise(
 
 
 def _read(name: str) -> pd.DataFrame:
-    with (FOLDER / f"{name}.csv").open(encoding="utf-8") as file:
-        return pd.read_csv(file)
+    with as_file(FOLDER / f"{name}.csv") as file:
+        return read(file)

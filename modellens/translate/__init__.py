@@ -7,6 +7,7 @@ from modellens.translate.cyclegan import CycleGAN
 from modellens.translate.dagan import DAGAN
 from modellens.translate.distortions import Distortions
 from modellens.translate.quality import TranslatorWarning, quality
+from modellens.translate.saving import load, save
 from modellens.translate.simple import Counterparts, Pairing
 from modellens.translate.stargan import StarGAN
 from modellens.translate.swap import BackgroundSwap
@@ -25,5 +26,7 @@ __all__ = [
     "Translator",
     "TranslatorWarning",
     "Transplant",
+    "load",
     "quality",
+    "save",
 ]

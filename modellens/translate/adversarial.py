@@ -1,9 +1,9 @@
 """The two-player loop that every learned translator shares."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import pandas as pd
 import torch
@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn, optim
 
 from modellens._names import check_name
-from modellens._runtime import derive_seed, generator, send
+from modellens._runtime import derive_seed, generator, seeded, send
 from modellens.backbones import resize
 from modellens.data import Batch, GroupedData
 from modellens.objectives.base import Losses, Step
@@ -193,11 +193,12 @@ class AdversarialTranslator(Translator):
     def learn(self, data: GroupedData, seed: int, device: torch.device) -> None:
         """Play every match whose subgroups share a class."""
         check_images(data, self.name)
+        self.shape = self.settings.reduced(data.x.shape[1:])
         self.matches, self.games, histories = [], nn.ModuleList(), {}
         for number, match in enumerate(self.plan(data)):
             game_seed = derive_seed(seed, "game", number)
             if sides := matched_sides(data, match, self.settings.examples, game_seed):
-                game = self.new_game(self.settings.reduced(data.x.shape[1:]), match)
+                game = self.new_game(self.shape, match)
                 loop = GameLoop(game, sides, self.settings, game_seed, device)
                 loop.run(f"Fitting {self.name}")
                 histories[len(self.games)] = loop.history
@@ -209,6 +210,24 @@ class AdversarialTranslator(Translator):
                 "translator could not tell subgroup from class."
             )
         self.history = pd.concat(histories, names=["game"]).reset_index("game")
+
+    def learned(self) -> dict[str, Any]:
+        """Return the weights, with what it takes to build their games again."""
+        return super().learned() | {
+            "shape": self.shape,
+            "matches": [(match.subgroups, match.label) for match in self.matches],
+            "history": self.history.to_dict("split"),
+        }
+
+    def restore(self, learned: Mapping[str, Any]) -> None:
+        """Build the games, and give them their weights."""
+        self.shape, self.history = learned["shape"], pd.DataFrame(**learned["history"])
+        self.matches = [Match(*match) for match in learned["matches"]]
+        with seeded(0):
+            self.games = nn.ModuleList(
+                self.new_game(self.shape, m) for m in self.matches
+            )
+        super().restore(learned)
 
 
 def matched_sides(

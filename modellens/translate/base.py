@@ -2,7 +2,7 @@
 
 import inspect
 import uuid
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, ClassVar, Self
 
 import torch
@@ -146,6 +146,19 @@ class Translator(nn.Module):
             )
         copies: Inputs = data.x.derived[key]
         return copies
+
+    def learned(self) -> dict[str, Any]:
+        """Return what `fit` has learned, for saving: tensors, and plain values."""
+        names = {"class_names": self.class_names, "subgroup_names": self.subgroup_names}
+        return names | {"weights": self.state_dict()}
+
+    def restore(self, learned: Mapping[str, Any]) -> None:
+        """Take back what `learned` returned."""
+        for name, buffer in self.named_buffers():  # fitting may have given them a size
+            buffer.resize_as_(learned["weights"].get(name, buffer))
+        self.load_state_dict(learned["weights"])
+        self.class_names = learned["class_names"]
+        self.subgroup_names = learned["subgroup_names"]
 
     def check_data(self, data: GroupedData) -> None:
         """Refuse data unlike that which the translator was fitted on."""

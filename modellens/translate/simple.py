@@ -1,6 +1,7 @@
 """Sources of copies that need no generator."""
 
 from collections.abc import Hashable
+from typing import NoReturn
 
 import torch
 from torch import Tensor
@@ -52,6 +53,10 @@ class Pairing(Translator):
         """Remember the training data, ordered by group, to draw partners from."""
         self.partners = data[data.group.argsort(stable=True)]
         self.sizes = data.counts.flatten()
+
+    def learned(self) -> NoReturn:
+        """Refuse to be saved."""
+        raise TypeError("Pairing learns nothing but its training data. Fit it again.")
 
     def move(self, batch: Batch, target: int) -> Tensor:
         """Draw a partner with the same label from the target subgroup."""

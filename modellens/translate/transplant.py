@@ -4,8 +4,8 @@ It is this project's own, and in neither paper. It is an Augmented CycleGAN whos
 latent code is the removed overlay itself, so only the removing has to be learned.
 """
 
-from collections.abc import Hashable, Sequence
-from typing import Literal, cast
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, Literal, cast
 
 import torch
 import torch.nn.functional as F
@@ -113,9 +113,6 @@ class Transplant(AdversarialTranslator):
     name = "transplant"
     random = True
 
-    #: After fitting, each subgroup that has an overlay, with its shade.
-    shades: dict[Hashable, Shade]
-
     def __init__(
         self,
         *,
@@ -125,6 +122,11 @@ class Transplant(AdversarialTranslator):
     ) -> None:
         super().__init__(settings or GameSettings(steps=1000, lr=2e-3))
         self.plain, self.opaque = plain, opaque
+
+    @property
+    def shades(self) -> dict[Hashable, Shade]:
+        """After fitting, each subgroup that has an overlay, with its shade."""
+        return {self.subgroup_names[z]: shade for z, shade in self._shades.items()}
 
     def plan(self, data: GroupedData) -> list[Match]:
         """Find the plain subgroup and the overlays' shades, and pair them up."""
@@ -147,7 +149,6 @@ class Transplant(AdversarialTranslator):
         }
         if self.opaque:
             self._shades = dict.fromkeys(self._shades, "opaque")
-        self.shades = {names[z]: shade for z, shade in self._shades.items()}
         return [Match((plain, z)) for z in self._shades]
 
     def new_game(self, shape: Sequence[int], match: Match) -> Game:
@@ -185,6 +186,15 @@ class Transplant(AdversarialTranslator):
             donor = torch.randint(len(game.overlays), (len(plain),))
             copies[subgroup] = game.lay(plain, game.overlays[send(donor, plain.device)])
         return torch.stack(copies, dim=1)
+
+    def learned(self) -> dict[str, Any]:
+        """Return the removers and overlays, with their shades."""
+        return super().learned() | {"shades": self._shades}
+
+    def restore(self, learned: Mapping[str, Any]) -> None:
+        """Take them back."""
+        self._shades = learned["shades"]
+        super().restore(learned)
 
     def _affordable(self, data: GroupedData, images: int) -> int:
         return min(images, VALUES_KEPT // data.x[0].numel())

@@ -1,0 +1,183 @@
+"""`patch`: train the baselines and CAMEL, and let validation data choose."""
+
+import copy
+import os
+import shutil
+import time
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from torch import nn
+
+from modellens import models
+from modellens._files import PathLike
+from modellens._names import Profile, check_name
+from modellens._runtime import Device, pick_device
+from modellens.data import GroupedData, Task, from_table, split_by_group
+from modellens.data.images import Size
+from modellens.experiments import Trial, figures, heading
+from modellens.methods import CAMEL, DFR, ERM, Balanced, GroupDRO, Method, Recipe, Run
+from modellens.methods.cookbooks import photos
+from modellens.training import Checkpoints, Settings
+from modellens.translate import Translator
+from modellens.workflow import translators
+from modellens.workflow.outcome import Patched
+
+#: For a small network that starts from nothing: the digit recipes' middle strength.
+FROM_SCRATCH = Settings(steps=1000, lr=0.015, weight_decay=0.225, checks=1)
+#: For a module of the user's, which may be pretrained.
+GENTLE = Settings(steps=1000, lr=1e-3, checks=1)
+#: A head on frozen features trains in a second, so each method tries all of these.
+DECAYS = (1.0, 10.0, 40.0)
+
+
+def patch(
+    data: Task | GroupedData | PathLike | Any,
+    *,
+    out: PathLike | None = None,
+    model: nn.Module | None = None,
+    backbone: str | None = None,
+    translator: Translator | None = None,
+    settings: Settings | None = None,
+    size: Size | None = None,
+    profile: Profile = "quick",
+    seed: int = 0,
+    device: Device = None,
+) -> Patched:
+    """Train ERM, balanced ERM, GroupDRO, DFR and CAMEL, and recommend one of them.
+
+    That is the one whose worst validation group is best. Of methods that tie, it is the
+    latest in that list. The test split plays no part until the choice is made.
+
+    Args:
+        data: A table for `modellens.data.from_table`, or a `Task`. `GroupedData`, or a
+            ``Dataset`` of ``(x, label, subgroup)`` items, is split by group first.
+        out: A folder for the results, the recommended model and the report. If the run
+            is interrupted, the same call resumes it.
+        model: Your own module. By default, images of up to 48 pixels get a small
+            network, larger ones a head on frozen DINOv2, and features a linear one.
+        backbone: Another frozen backbone: any of timm's, by name.
+        translator: By default, likely ones are tried until one is convincing.
+        settings: How to train every method.
+        size: What to resize a table's images to.
+        profile: "quick", or "smoke" to check in seconds that the data can be used.
+        seed: Sets the split, the translator and the training.
+        device: Where to train.
+    """
+    check_name("profile", profile, ("smoke", "quick"))
+    if model is not None and backbone is not None:
+        raise ValueError("Give a model or a backbone, and not both.")
+    device, stages = pick_device(device), None
+    if out is not None:
+        Path(out).mkdir(parents=True, exist_ok=True)
+        stages = Checkpoints(Path(out, "unfinished"))
+    task = replace(_as_task(data, size, seed), profile=profile)
+    train, val = (
+        s.hide_annotations(keep_subgroups=True) for s in (task.train, task.val)
+    )
+
+    usual = _usual_recipe(train, backbone, profile) if model is None else None
+    recipe = usual or Recipe(ERM(), GENTLE, partial(_given, model=model))
+    untrained = recipe.network(train, seed=seed)
+    tunes = settings is None and models.frozen_backbone(untrained) is not None
+    recipe = replace(recipe, settings=settings or recipe.settings)
+    recipe = recipe.vary(steps=12) if profile == "smoke" else recipe
+
+    start = time.perf_counter()
+    likely = (
+        [copy.deepcopy(translator)]
+        if translator
+        else translators.candidates(train, profile)
+    )
+    judging = recipe
+    if len(likely) > 1:
+        judging = usual or _usual_recipe(train, None, profile)
+        judging = judging.vary(steps=min(300, recipe.settings.steps))
+    tried = translators.search(likely, train, val, judging, seed, device, stages)
+    translating = time.perf_counter() - start
+
+    methods, skipped = _methods(untrained, val, tried[0].translator if tried else None)
+    runs: dict[str, Run] = {}
+    rows = []
+    for name, method in methods.items():
+        start, fits = time.perf_counter(), []
+        for decay in DECAYS if tunes else [recipe.settings.weight_decay]:
+            each = replace(recipe, method=method).vary(weight_decay=decay)
+            keep = stages and stages.within(f"{name}-{decay:g}")
+            fits.append(
+                (each.fit(task, seed=seed, device=device, checkpoints=keep), each)
+            )
+        runs[name], best = max(fits, key=lambda fit: fit[0].val_score or 0)
+        seconds = time.perf_counter() - start + translating * (name == "camel")
+        rows.append(
+            heading(Trial(task, name, best), seed, "test")
+            | figures(runs[name], task, task.test, device)
+            | {"seconds": round(seconds, 1), "recipe": repr(best)}
+        )
+
+    chosen = max(reversed(runs), key=lambda name: runs[name].val_score or 0)
+    table = pd.DataFrame(rows).assign(recommended=[name == chosen for name in runs])
+    patched = Patched(task, table, runs, chosen, tried, skipped)
+    if out is not None and stages is not None:
+        patched.save(out, device=device)
+        shutil.rmtree(stages.folder, ignore_errors=True)
+    return patched
+
+
+def _as_task(data: Any, size: Size | None, seed: int) -> Task:
+    if isinstance(data, str | os.PathLike):
+        return from_table(data, size=size, seed=seed)
+    if size is not None:
+        raise ValueError("size applies only to a table of image files.")
+    if not isinstance(data, Task | GroupedData):
+        data = GroupedData.from_dataset(data)
+    task = data if isinstance(data, Task) else split_by_group(data, seed=seed)
+    if not (task.train.has_subgroups and task.val.has_subgroups):
+        raise ValueError(
+            "patch needs each example's subgroup. Without, see TOFU or JTT."
+        )
+    return task
+
+
+def _given(data: GroupedData, *, seed: int, model: nn.Module) -> nn.Module:
+    return model
+
+
+def _usual_recipe(train: GroupedData, backbone: str | None, profile: Profile) -> Recipe:
+    """Return ERM with the network and settings that suit the inputs."""
+    if backbone is not None:
+        side = photos.DINOV2.keywords["size"] if backbone == "dinov2-small" else None
+        return Recipe(
+            ERM(), photos.HEAD, partial(photos.RESNET, backbone=backbone, size=side)
+        )
+    if translators.is_photographs(train):
+        network = photos.UNTRAINED if profile == "smoke" else photos.DINOV2
+        return Recipe(ERM(), photos.HEAD, network)
+    is_flat = len(train.x.shape) == 2
+    return Recipe(ERM(), FROM_SCRATCH, models.linear if is_flat else models.small_cnn)
+
+
+def _methods(
+    model: nn.Module, val: GroupedData, translator: Translator | None
+) -> tuple[dict[str, Method], dict[str, str]]:
+    """Return the methods that can run, and for the others the reason why not."""
+    methods: dict[str, Method] = {
+        "erm": ERM(),
+        "balanced": Balanced(),
+        "group-dro": GroupDRO(adjustment=2.0),
+    }
+    skipped = {}
+    if not models.has_features(model):
+        skipped["dfr"] = "the model has no .encoder and linear .head"
+    elif val.counts[val.counts > 0].min() < 2:
+        skipped["dfr"] = "a validation group has only one example"
+    else:
+        methods["dfr"] = DFR()
+    if translator is None:
+        skipped["camel"] = "no class has training examples in two subgroups"
+    else:
+        methods["camel"] = CAMEL(translator, adjustment=2.0)
+    return methods, skipped
