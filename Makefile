@@ -15,7 +15,7 @@ export MALLOC_TRIM_THRESHOLD_ ?= 2000000000
 PYTEST := OMP_NUM_THREADS=1 $(PYTHON) -m pytest --numprocesses auto --maxprocesses 4
 NOTEBOOKS ?= book/welcome.ipynb $(wildcard book/*/[0-9]*.ipynb)
 
-.PHONY: book site test test-book lint
+.PHONY: book site test test-book bench lint
 
 book: $(READY)  ## Execute chapter 6, print its table and build the site
 	@$(PYTHON) -m book._tools.build 6
@@ -29,6 +29,10 @@ test: $(READY)  ## Unit tests, and every notebook at smoke size
 test-book: $(READY)  ## Rerun the notebooks at full size, and check their claims
 	MODELLENS_PROGRESS=0 $(PYTEST) --dist loadscope --nbval-lax --nbval-current-env \
 		--nbval-cell-timeout 900 $(NOTEBOOKS)
+
+bench: $(READY)  ## Measure speed and growth, and rewrite the performance page
+	$(PYTHON) -m pip install --quiet -e ".[bench]"
+	MODELLENS_PROGRESS=0 $(PYTHON) -m tests.benchmarks
 
 lint: $(READY)
 	$(PYTHON) -m ruff check

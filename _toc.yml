@@ -21,10 +21,19 @@ parts:
       - file: book/transfer/12_what_matters_in_tofu
       - file: book/transfer/13_shortcuts_in_text
       - file: book/transfer/14_patching_without_subgroup_labels
+  - caption: IV. Photographs
+    chapters:
+      - file: book/photos/15_waterbirds
+      - file: book/photos/16_skin_lesions
+      - file: book/photos/17_celeba
+      - file: book/photos/18_your_own_data
   - caption: Reference
     chapters:
       - file: book/reference/methods
       - file: book/reference/data
+      - file: book/reference/own_data
       - file: book/reference/results
       - file: book/reference/running
+      - file: book/reference/large_runs
+      - file: book/reference/performance
       - file: book/reference/api

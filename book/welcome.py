@@ -92,12 +92,20 @@ claim("On one group the model is little better than a coin", worst, 0.2, 0.75)
 # 13. [Shortcuts in text](transfer/13_shortcuts_in_text.ipynb)
 # 14. [Patching without labels](transfer/14_patching_without_subgroup_labels.ipynb)
 #
+# **Part IV, photographs,** takes both methods to real images, and then to yours.
+#
+# 15. [Waterbirds](photos/15_waterbirds.ipynb)
+# 16. [Skin lesions](photos/16_skin_lesions.ipynb)
+# 17. [CelebA](photos/17_celeba.ipynb)
+# 18. [Your own data](photos/18_your_own_data.ipynb)
+#
 # ## Ways through it
 #
 # | If you want to | Read |
 # |---|---|
 # | See the problem and its cure in an hour | 1, then 6 |
-# | Audit a model that you already have | 1, 2 and 4 |
+# | Audit a model that you already have | 1, 2, 4 and 18 |
+# | Patch a model on your own images | 1, 18, then 15 |
 # | Try the cheapest remedies first | 1, 3 and 4 |
 # | Check the arguments of CAMEL's paper | 2, then 5 to 9 |
 # | Work without subgroup labels | 1 and 3, then 10 to 14 |

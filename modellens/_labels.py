@@ -34,7 +34,7 @@ def encode(
             f"Expected one {what} a row, but got an array of shape {values.shape}. "
             "An example belongs to one class and one subgroup: they cannot overlap."
         )
-    codes, found = pd.factorize(values, sort=True)
+    codes, found = _factorize(values)
     if (codes < 0).any():
         raise ValueError(f"The {what} is missing in {name_rows(codes < 0)}.")
     if names is None:
@@ -44,6 +44,19 @@ def encode(
         raise ValueError(f"The {what} {unknown[0]!r} is not one of {list(names)}.")
     lookup = np.array([position[name] for name in found.tolist()], dtype=np.intp)
     return lookup[codes], tuple(names)
+
+
+def _factorize(values: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[Any]]:
+    """Return codes, and the sorted values. Small whole numbers need no hashing."""
+    if (
+        values.dtype.kind != "i"
+        or not len(values)
+        or not 0 <= values.min() <= values.max() < 10_000
+    ):
+        return pd.factorize(values, sort=True)
+    present = np.bincount(values) > 0
+    codes = values.astype(np.intp) if present.all() else (present.cumsum() - 1)[values]
+    return codes, np.flatnonzero(present)
 
 
 def listed(items: Column, most: int = 5) -> str:

@@ -116,7 +116,7 @@ def resize(x: Tensor, size: tuple[int, ...]) -> Tensor:
 
 @torch.no_grad()
 def dinov2_patches(x: Tensor, grid: int) -> Tensor:
-    """Return DINOv2's features for a square grid of patches, ``(n, patches, width)``."""
+    """Return DINOv2's features for a grid of patches, ``(n, patches, width)``."""
     backbone = _patch_reader(grid, x.device)
     with _fast(x.device):
         tokens = backbone.network(backbone.prepare(x)).last_hidden_state
@@ -151,7 +151,8 @@ def _remembered(
 
 @cache
 def _has_bfloat16() -> bool:
-    capabilities = getattr(torch.cpu, "get_capabilities", dict)()  # new in PyTorch 2.11
+    # Older versions of PyTorch cannot tell.
+    capabilities: Any = getattr(torch.cpu, "get_capabilities", dict)()
     return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
 
 
@@ -186,4 +187,4 @@ def _build(name: str, weights: bool = False) -> nn.Module:
         )
     with downloads.quiet_hub():
         network = timm.create_model(name, pretrained=weights, num_classes=0)
-    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network.to(memory_format=torch.channels_last)

@@ -166,7 +166,7 @@ def _present(runs: "pd.DataFrame", csv: Path | None, varied: Sequence[str]) -> N
     done, first = runs.dropna(subset="worst"), runs.iloc[0]
     print(
         f"{', '.join(runs['dataset'].unique())} ({', '.join(runs['data'].unique())}), "
-        f"{first['profile']} profile: accuracy on the {first['split']} split, in percent\n"
+        f"{first['profile']} profile: accuracy on the {first['split']} split, in %\n"
     )
     by = [*dict.fromkeys(["method", "translator", *varied, "supervision", "selection"])]
     done = done.assign(**{name: done[name].astype("string").fillna("") for name in by})

@@ -113,7 +113,7 @@ def sweep(
     jobs: int | None,
     checkpoints: Keep,
 ) -> pd.DataFrame:
-    """Run every trial with every seed, through joblib. The arguments are `compare`'s."""
+    """Run every trial with every seed, through joblib. See `compare`."""
     runs = dict(enumerate(product(trials, seeds)))
     for trial, _ in runs.values():
         splits = ["test", "val"] + (["dev"] if trial.task.dev else [])
@@ -149,7 +149,9 @@ def sweep(
 
 def figures(run: Run, task: Task, data: GroupedData, device: Device) -> Row:
     """Return what a results table says of a trained model, scored on some data."""
-    report = evaluate(run.model, data, train=task.train, device=device)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "These groups")  # the row has a gap for each
+        report = evaluate(run.model, data, train=task.train, device=device)
     groups = report.table.set_index(["label", "subgroup"])["accuracy"].to_dict()
     clusters = {}
     if run.inferred is not None and task.train.has_subgroups:

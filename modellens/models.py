@@ -66,11 +66,16 @@ def with_new_head(model: nn.Module, classes: int, seed: int, user: str) -> Class
     model = with_features(model, user)
     with seeded(seed):
         head = nn.Linear(model.head.in_features, classes)
-    return Classifier(copy.deepcopy(model.encoder), head.to(device_of(model)))
+    frozen = frozen_backbone(model)  # which never changes, and so can be shared
+    encoder = copy.deepcopy(model.encoder, {id(frozen): frozen})
+    return Classifier(encoder, head.to(device_of(model)))
 
 
 def frozen_backbone(model: nn.Module) -> Backbone | None:
     """Return the frozen backbone that a model begins with, if it begins with one."""
+    if isinstance(model, nn.ModuleList):  # models side by side, which may share one
+        shared = {frozen_backbone(each) for each in model}
+        return shared.pop() if len(shared) == 1 else None
     while isinstance(model, Classifier | nn.Sequential):
         model = next(model.children(), nn.Identity())
     return model if isinstance(model, Backbone) and model.frozen else None

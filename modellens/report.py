@@ -4,14 +4,21 @@ import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.stats import binomtest
 
-from modellens._labels import Column, as_array, check_groups, check_lengths, encode
+from modellens._labels import (
+    Column,
+    as_array,
+    check_groups,
+    check_lengths,
+    encode,
+    listed,
+)
 
 Group = tuple[Hashable, Hashable]
 
@@ -149,12 +156,13 @@ def group_report(
     right = _is_right(y_true, y_pred)
 
     table = names.to_frame(index=False)
-    table["n"] = np.bincount(group, minlength=len(names))
-    table["correct"] = np.bincount(group[right], minlength=len(names))
+    cell = 2 * group + right
+    counts = np.bincount(cell, minlength=2 * len(names))
+    table["n"], table["correct"] = counts[::2] + counts[1::2], counts[1::2]
     table["accuracy"] = table["correct"] / table["n"]
-    table[["low", "high"]] = list(map(_wilson, table["correct"], table["n"]))
+    table["low"], table["high"] = _wilson(table["accuracy"], table["n"])
     if unit is not None:
-        counts = _resample(2 * group + right, 2 * len(names), unit, 2000, seed=0)
+        counts = _resample(cell, 2 * len(names), unit, 2000, seed=0)
         wrong, correct = counts[:, ::2], counts[:, 1::2]
         with np.errstate(invalid="ignore"):  # a draw may miss a group
             low, high = _middle(correct / (correct + wrong))
@@ -162,13 +170,15 @@ def group_report(
         table["low"] = np.fmin(table["low"], low)
         table["high"] = np.fmax(table["high"], high)
     if empty := names[table["n"] == 0].tolist():
-        _warn(f"These groups have no examples, and no summary counts them: {empty}.")
+        _warn(
+            f"These groups have no examples, so no summary counts them: {listed(empty)}."
+        )
 
-    y = group // table["subgroup"].nunique()
+    classes, subgroups = names.levshape
     return GroupReport(
         table,
         weighted=None if train_counts is None else _weighted(table, train_counts),
-        auroc=None if scores is None else _auroc(y, scores, table["label"].nunique()),
+        auroc=None if scores is None else _auroc(group // subgroups, scores, classes),
     )
 
 
@@ -262,16 +272,18 @@ def _is_right(y_true: Column, y_pred: Column) -> NDArray[np.bool_]:
         )
     if len(classes) > 1 and len(guesses) == 1:
         _warn(f"The model predicts {guesses[0]!r} for every example.")
-    as_class = np.array([classes.index(g) if g in classes else -1 for g in guesses])
+    position = {name: i for i, name in enumerate(classes)}
+    as_class = np.array([position.get(guess, -1) for guess in guesses])
     right: NDArray[np.bool_] = as_class[predicted] == y
     return right
 
 
-def _wilson(correct: int, n: int) -> tuple[float, float]:
-    if n == 0:
-        return np.nan, np.nan
-    low, high = binomtest(correct, n).proportion_ci(0.95, method="wilson")
-    return low, high
+def _wilson(p: pd.Series, n: pd.Series) -> tuple[pd.Series, pd.Series]:
+    """Wilson's 95% interval for all groups at once, which SciPy does one by one."""
+    weight = NormalDist().inv_cdf(0.975) ** 2 / n
+    centre = (p + weight / 2) / (1 + weight)
+    reach = np.sqrt(weight * p * (1 - p) + weight**2 / 4) / (1 + weight)
+    return (centre - reach).mask(p == 0, 0), (centre + reach).mask(p == 1, 1)
 
 
 def _weighted(table: pd.DataFrame, train_counts: Any) -> float | None:

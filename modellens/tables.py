@@ -116,12 +116,12 @@ def audit(
     prediction: str = "prediction",
     subgroup: str = "subgroup",
 ) -> GroupReport:
-    """Return the group report of a CSV file of predictions, given its columns' names."""
+    """Return the group report of a CSV file of predictions, given its columns."""
     table = read_table(file, [label, prediction, subgroup])
     warn_of_case(table[label], table[prediction])
     warn_of_case(table[subgroup])
     if strays := sorted({*table[prediction].unique()} - {*table[label].unique()}):
-        message = f"These predictions are no row's label, so count as wrong: {listed(strays)}."
+        message = f"Wrong throughout, as they are no row's label: {listed(strays)}."
         warnings.warn(message, stacklevel=2)
     return group_report(table[label], table[prediction], subgroup=table[subgroup])
 

@@ -1,7 +1,61 @@
+import random
+
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import modellens as ml
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("MODELLENS_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture
+def picture():
+    """Write a small image of one colour, and return its path."""
+
+    def write(path, colour=(200, 100, 0), size=(24, 24)):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        pixels = np.full((*size, *np.shape(colour)), colour, np.uint8)
+        Image.fromarray(pixels).save(path)
+        return path
+
+    return write
+
+
+@pytest.fixture
+def mutants():
+    """Damage a file's bytes in many small ways."""
+
+    def mutate(content, count=300):
+        rng = random.Random(0)
+        pieces = [
+            b"",
+            b",",
+            b";",
+            b'"',
+            b"\n",
+            b"\r",
+            b"\0",
+            b" ",
+            b"\xff",
+            b"\x81",
+            b"7",
+        ]
+        for _ in range(count):
+            at = rng.randrange(len(content))
+            tail = content[at + rng.choice([0, 1, 1, 5, len(content)]) :]
+            yield content[:at] + rng.choice(pieces) + tail
+
+    return mutate
+
+
+@pytest.fixture(scope="session")
+def birds():
+    return ml.data.waterbirds(profile="smoke")
 
 
 @pytest.fixture(scope="session")

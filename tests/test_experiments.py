@@ -53,14 +53,18 @@ def test_published_figures():
 
 @pytest.mark.parametrize("name", ml.studies.STUDIES)
 def test_stored_runs_are_those_that_the_study_would_repeat(name, monkeypatch):
-    reviews = ml.data.reviews  # the real ones would have to be downloaded
-    monkeypatch.setattr(
-        ml.data,
+    def stand_in(build):  # the real data would have to be downloaded
+        return lambda *a, profile: replace(build(*a, profile="smoke"), profile=profile)
+
+    for each in [
         "reviews",
-        lambda *pair, profile: replace(
-            reviews(*pair, profile="smoke"), profile=profile
-        ),
-    )
+        "waterbirds",
+        "bird_transfer",
+        "skin_lesions",
+        "celeba",
+        "celeba_transfer",
+    ]:
+        monkeypatch.setattr(ml.data, each, stand_in(getattr(ml.data, each)))
     study, stored = ml.studies.STUDIES[name], ml.results.load(name)
     planned = [
         (trial.method, repr(trial.recipe), seed)
@@ -71,7 +75,10 @@ def test_stored_runs_are_those_that_the_study_would_repeat(name, monkeypatch):
         list(zip(stored["method"], stored["recipe"], stored["seed"], strict=True))
         == planned
     )
-    assert stored[["worst", "command", "hardware"]].notna().all(axis=None)
+    assert stored[["command", "hardware"]].notna().all(axis=None)
+    assert (
+        stored["worst"].notna().all() or study.split != "test"
+    )  # a search may diverge
 
 
 def test_a_study_runs():

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from fairlearn.metrics import MetricFrame
 from pytest import approx
+from scipy.stats import binomtest
 from sklearn.metrics import accuracy_score
 
 from modellens import group_report, paired_difference
@@ -57,6 +58,15 @@ def test_the_three_averages(counts):
     assert report.weighted == approx(0.96444, abs=1e-5)
     assert (report.balanced, report.average, report.worst) == approx((0.8, 0.84, 0.5))
     assert group_report(**WATERBIRDS).weighted is None
+
+
+@pytest.mark.parametrize(
+    ("correct", "n"), [(0, 1), (1, 1), (0, 9), (7, 9), (990, 1000)]
+)
+def test_wilson_interval_against_scipy(correct, n):
+    row = group_report([0] * n, [0] * correct + [1] * (n - correct)).table.iloc[0]
+    theirs = binomtest(correct, n).proportion_ci(0.95, method="wilson")
+    assert (row["low"], row["high"]) == pytest.approx(tuple(theirs))
 
 
 def test_wilson_interval_by_hand():

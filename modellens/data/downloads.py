@@ -16,7 +16,7 @@ with warnings.catch_warnings(action="ignore"):  # its bars complain without ipyw
 
 
 class MissingData(FileNotFoundError):
-    """A data set is absent, and could not be downloaded. The message says what to do."""
+    """A data set is absent, and was not downloaded. The message says what to do."""
 
 
 def cache_folder() -> Path:
@@ -56,7 +56,7 @@ def fetch(name: str, url: str | Sequence[str], checksum: str) -> Path:
 def fetch_folder(
     name: str, url: str | Sequence[str], check: Callable[[Path], object]
 ) -> Path:
-    """Download a tar archive that holds the folder ``name``, and unpack it in the cache.
+    """Download a tar archive that holds the folder ``name``, into the cache.
 
     It is for archives without a published checksum. In its place, ``check`` receives
     the unpacked folder, and raises an error if that is not the expected one.

@@ -38,14 +38,14 @@ QUICK_TRANSFER = {
 }
 HOW_TO_GET = (
     "There is no CelebA under {0}, and its terms are yours to accept, so it is not "
-    "downloaded for you. Get it from https://mmlab.ie.cuhk.edu.hk/projects/CelebA.html, "
+    "downloaded for you. Get it at https://mmlab.ie.cuhk.edu.hk/projects/CelebA.html, "
     "and put img_align_celeba, list_attr_celeba.txt and list_eval_partition.txt in "
     "{0}/celeba."
 )
 
 
 def celeba(*, seed: int = 0, profile: Profile = "quick") -> Task:
-    """Load CAMEL's CelebA-Undersampled: blond hair, with two gender labels as subgroups.
+    """Load CAMEL's CelebA-Undersampled: blond hair, with gender labels as subgroups.
 
     Most women who are not blond are left out of training, so that both classes have a
     rare subgroup. It reads the folder ``celeba`` under ``MODELLENS_DATA``.
@@ -75,8 +75,8 @@ def celeba_transfer(*, seed: int = 0, profile: Profile = "quick") -> Task:
 
     Each task gets half of every official split. The source's environments are the
     faces that are and are not labelled "Young". The target trains and validates on the
-    latter. Its test and development splits hold the former. Its ``attributes`` hold the other 38 labels,
-    and its subgroups are the one named "Male".
+    latter. Its test and development splits hold the former. Its ``attributes`` hold the
+    other 38 labels, and its subgroups are the one named "Male".
 
     Args:
         seed: Chooses the halves.

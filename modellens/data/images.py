@@ -55,16 +55,17 @@ class MappedStore:
         return torch.tensor, (np.asarray(self.array),)
 
 
-#: The caches in use, so that two tasks on the same files share what is derived from them.
+#: The caches in use, so that two tasks on the same files share what is derived from
+#: them.
 _OPEN: WeakValueDictionary[Path, MappedStore] = WeakValueDictionary()
 
 
 def read_images(paths: Iterable[PathLike], size: Size, channels: int = 3) -> Inputs:
     """Return image files as inputs for `GroupedData`, resized without cropping.
 
-    They are decoded once, into the cache folder, and anew if a file changes. Photographs
-    are turned upright, and transparent parts become white. If some files cannot be
-    read, one error names them.
+    They are decoded once, into the cache folder, and anew if a file changes.
+    Photographs are turned upright, and transparent parts become white. If some files
+    cannot be read, one error names them.
 
     Args:
         paths: The files.
@@ -160,6 +161,6 @@ def _stamp(file: Path) -> tuple[int, ...]:
 def _reason(error: Exception) -> str:
     if isinstance(error, Image.DecompressionBombError):
         return f"more than {MOST_PIXELS // 10**6} million pixels"
-    if isinstance(error, Image.UnidentifiedImageError):
+    if isinstance(error, PIL.UnidentifiedImageError):
         return "not an image"
     return getattr(error, "strerror", None) or str(error)

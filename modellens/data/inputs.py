@@ -114,7 +114,7 @@ class Inputs:
 
     @property
     def batch_size(self) -> int:
-        """How many rows to run a network on at once: 256, or fewer if they are large."""
+        """How many rows to run a network on at once: 256, or fewer large ones."""
         return max(1, min(256, 2_000_000 // self[0].numel()))
 
     def take(self, index: Index) -> "Inputs":

@@ -73,7 +73,7 @@ def at_most(
 
 
 def made_up(counts: Mapping[str, Sequence[int]]) -> pd.DataFrame:
-    """Return rows with a split, y and z, given the sizes of each split's four groups."""
+    """Return rows with a split, y and z, given the sizes of each split's groups."""
     rows = [
         (split, *divmod(group, 2))
         for split, sizes in counts.items()

@@ -6,6 +6,7 @@
 import platform
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import torch
@@ -37,7 +38,7 @@ def run(
     trials = study.trials(profile)
     runs = sweep(trials, seeds, study.split, study.measure, device, jobs, checkpoints)
     listed = ",".join(map(str, seeds))
-    first = device[0] if isinstance(device, list | tuple) else device
+    first: Any = device[0] if isinstance(device, list | tuple) else device
     command = f"modellens study {name} --seeds {listed} --profile {profile}"
     return runs.assign(command=command, hardware=hardware(first))
 

@@ -120,7 +120,7 @@ def bird_transfer(profile: Profile) -> Iterator[Trial]:
 
 
 def lesions(profile: Profile) -> Iterator[Trial]:
-    """CAMEL's Tables 6 and 10 on skin lesions, with patches pasted on malignant ones."""
+    """CAMEL's Tables 6 and 10 on skin lesions, and the probe with pasted patches."""
     task, book = _lesion_book(profile)
     for (name, recipe), rule in product(book.items(), ("worst-group", "auroc")):
         yield Trial(task, name, recipe.vary(select=rule))

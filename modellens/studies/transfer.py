@@ -43,7 +43,7 @@ def own_coefficients(name: str, recipe: Recipe) -> list[dict[str, Any]]:
 
 
 def grid(task: data.Task, names: Sequence[str]) -> Iterator[Trial]:
-    """Try each method at two strengths of regularisation, and of its own coefficient."""
+    """Try each method at two strengths of regularisation, and of its coefficient."""
     book = recipes(task)
     for name in names:
         for strength, own in product(

@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields, is_dataclass
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from torch import nn
 
@@ -58,6 +58,10 @@ class Slot:
 
     def load(self) -> dict[str, Any] | None:
         """Return the saved state, if there is one. Refuse another run's."""
+        for leftover in self.path.parent.glob(f".{self.path.name}.*.partial"):
+            leftover.unlink(
+                missing_ok=True
+            )  # of a process that was killed in mid-write
         if not self.path.exists():
             return None
         saved = _storage.load(self.path, "checkpoint")
@@ -114,12 +118,13 @@ def _using(slots: Iterator[Slot] | None) -> Iterator[None]:
 
 def describe(thing: Any, name: str = "") -> dict[str, str]:
     """Flatten a run's arguments into text, with fingerprints for data and weights."""
-    own, parts = type(thing).__name__, {}
+    own = type(thing).__name__
+    parts: dict[Any, Any] = {}
     if isinstance(thing, GroupedData):
         names = f"{thing.class_names} in subgroups {thing.subgroup_names}"
         own = f"{len(thing)} examples of {names}, with fingerprint {thing.fingerprint}"
     elif isinstance(thing, nn.Module) and hasattr(thing, "arguments"):  # a translator
-        parts = thing.arguments | {"weights": digest(thing.state_dict())}
+        parts = cast(Any, thing).arguments | {"weights": digest(thing.state_dict())}
     elif isinstance(thing, nn.Module):
         layers = tuple((type(m).__name__, m.extra_repr()) for m in thing.modules())
         own = f"a {own} with fingerprint {digest(layers, thing.state_dict())}"

@@ -58,7 +58,7 @@ def patch(
         out: A folder for the results, the recommended model and the report. If the run
             is interrupted, the same call resumes it.
         model: Your own module. By default, images of up to 48 pixels get a small
-            network, larger ones a head on frozen DINOv2, and features a linear one.
+            network, larger ones a head on frozen DINOv2, and other inputs a linear one.
         backbone: Another frozen backbone: any of timm's, by name.
         translator: By default, likely ones are tried until one is convincing.
         settings: How to train every method.
@@ -79,8 +79,9 @@ def patch(
         s.hide_annotations(keep_subgroups=True) for s in (task.train, task.val)
     )
 
-    usual = _usual_recipe(train, backbone, profile) if model is None else None
-    recipe = usual or Recipe(ERM(), GENTLE, partial(_given, model=model))
+    recipe = usual = _usual_recipe(train, backbone, profile)
+    if model is not None:
+        recipe = Recipe(ERM(), GENTLE, partial(_given, model=model))
     untrained = recipe.network(train, seed=seed)
     tunes = settings is None and models.frozen_backbone(untrained) is not None
     recipe = replace(recipe, settings=settings or recipe.settings)
@@ -92,10 +93,7 @@ def patch(
         if translator
         else translators.candidates(train, profile)
     )
-    judging = recipe
-    if len(likely) > 1:
-        judging = usual or _usual_recipe(train, None, profile)
-        judging = judging.vary(steps=min(300, recipe.settings.steps))
+    judging = usual.vary(steps=min(300, recipe.settings.steps))
     tried = translators.search(likely, train, val, judging, seed, device, stages)
     translating = time.perf_counter() - start
 
@@ -156,8 +154,9 @@ def _usual_recipe(train: GroupedData, backbone: str | None, profile: Profile) ->
     if translators.is_photographs(train):
         network = photos.UNTRAINED if profile == "smoke" else photos.DINOV2
         return Recipe(ERM(), photos.HEAD, network)
-    is_flat = len(train.x.shape) == 2
-    return Recipe(ERM(), FROM_SCRATCH, models.linear if is_flat else models.small_cnn)
+    shape = train.x.shape
+    convolves = len(shape) == 4 and min(shape[2:]) >= 20
+    return Recipe(ERM(), FROM_SCRATCH, models.small_cnn if convolves else models.linear)
 
 
 def _methods(

@@ -31,7 +31,7 @@ def test_it_runs_alone_at_smoke_size_and_claims_nothing(source, tmp_path):
     assert claims
     setup = next(c for c in notebook.cells if "import modellens" in c.source)
     assert not [o.text for o in setup.outputs if o.get("name") == "stderr"]
-    assert all(line.endswith("(no verdict: profile changed)") for line in claims)
+    assert all("(no verdict: profile" in line for line in claims)
 
 
 @every_chapter

@@ -1,20 +1,39 @@
 import hashlib
+import io
+import tarfile
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from modellens.data import downloads
+from modellens.data import birds, downloads
 
 BODY = b"the real file" * 100
 CHECKSUM = f"sha256:{hashlib.sha256(BODY).hexdigest()}"
 
 
+def archive(name):
+    with io.BytesIO() as file:
+        with tarfile.open(fileobj=file, mode="w:gz") as tar:
+            member = tarfile.TarInfo(name)
+            member.size = len(BODY)
+            tar.addfile(member, io.BytesIO(BODY))
+        return file.getvalue()
+
+
+BODIES = {
+    "/html": b"<html>Quota exceeded</html>",
+    "/empty": b"",
+    "/archive": archive("set/labels"),
+    "/other": archive("other/labels"),
+    "/escapes": archive("../../../outside"),
+    "/cut": archive("set/labels")[:60],
+}
+
+
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        body = {"/html": b"<html>Quota exceeded</html>", "/empty": b""}.get(
-            self.path, BODY
-        )
+        body = BODIES.get(self.path, BODY)
         self.send_response({"/missing": 404, "/broken": 500}.get(self.path, 200))
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
@@ -57,3 +76,33 @@ def test_a_users_copy_comes_first_and_is_checked(host, tmp_path):
     own.write_bytes(BODY[:9])
     with pytest.raises(OSError, match="fails its checksum"):
         downloads.fetch("a.zip", f"{host}/good", CHECKSUM)
+
+
+def test_the_next_mirror_is_tried(host):
+    urls = [f"{host}/missing", f"{host}/html", f"{host}/good"]
+    assert downloads.fetch("a.zip", urls, CHECKSUM).read_bytes() == BODY
+
+
+@pytest.mark.parametrize(
+    "failure", ["html", "empty", "missing", "broken", "half", "cut", "other", "escapes"]
+)
+def test_a_bad_archive_leaves_nothing_and_says_what_to_do(host, tmp_path, failure):
+    def check(folder):
+        (folder / "labels").read_bytes()
+
+    with pytest.raises(downloads.MissingData, match=r"unpack a copy as .*own.set"):
+        downloads.fetch_folder("set", f"{host}/{failure}", check)
+    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+    folder = downloads.fetch_folder("set", f"{host}/archive", check)
+    assert (folder / "labels").read_bytes() == BODY
+    assert downloads.find("absent", "set") == folder
+
+
+def test_waterbirds_without_data_or_host_stops_and_says_how_to_get_it(
+    host, monkeypatch
+):
+    monkeypatch.setattr(birds, "URL", f"{host}/missing")
+    with pytest.raises(
+        downloads.MissingData, match=f"unpack a copy as .*{birds.FOLDER}"
+    ):
+        birds.waterbirds()

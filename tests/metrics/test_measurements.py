@@ -90,3 +90,31 @@ def test_grad_cam_on_a_frozen_model_leaves_it_as_it_was(digits):
     assert not flat.any()
     assert all(m.training and not m._forward_hooks for m in model.modules())
     assert all(p.grad is None and not p.requires_grad for p in model.parameters())
+
+
+def test_hidden_attributes_by_hand():
+    logits = torch.eye(2)[[0, 0, 1, 1, 1, 0]]
+    attributes = {"hat": [0, 0, 1, 0, 0, 0], "scarf": [0, 1, 1, 0, 1, 1]}
+    data = ml.GroupedData(logits, [0, 0, 0, 1, 1, 1], attributes=attributes)
+    table = ml.metrics.by_attribute(torch.nn.Identity(), data)
+    assert table.loc["hat"].tolist() == pytest.approx([0, (1 + 0 + 2 / 3) / 3, 1])
+    assert table.loc["scarf"].tolist() == [0.5, 0.75, 2]
+
+
+def test_the_patch_probe_by_hand():
+    class Darkest(torch.nn.Module):  # every patch has a channel under 0.5
+        def forward(self, x):
+            return torch.stack([torch.zeros(len(x)), x.amin((1, 2, 3))], dim=1)
+
+    def split(shades, y):
+        x = torch.tensor(shades).view(-1, 1, 1, 1).expand(-1, 3, 24, 24)
+        return ml.GroupedData(x, y, [0] * len(y))
+
+    val = split([0.50, 0.55, 0.60, 0.65, 0.70, 0.75, 1.0], [0] * 6 + [1])
+    test = split([0.6, 0.8, 0.65, 0.72, 0.9, 0.95], [0, 0, 1, 1, 1, 1])
+    assert ml.metrics.patch_probe(Darkest(), val, test) == {
+        "specificity": 0.5,
+        "sensitivity": 0.75,
+        "pasted": 0,
+        "plain_auroc": 0.75,
+    }

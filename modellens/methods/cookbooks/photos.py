@@ -1,9 +1,9 @@
 """Recipes for photographs.
 
-``quick`` trains a head on a frozen backbone. Its settings are the winners of the studies
-"bird-tuning", "lesion-tuning" and "face-tuning", which score on validation data, and of
-"face-transfer-tuning", which has a development split. ``paper`` fine-tunes a ResNet-50
-with the published settings.
+``quick`` trains a head on a frozen backbone. Its settings are the winners of the
+studies "bird-tuning", "lesion-tuning" and "face-tuning", which score on validation
+data, and of "face-transfer-tuning", which has a development split. ``paper`` fine-tunes
+a ResNet-50 with the published settings.
 """
 
 from collections.abc import Callable, Mapping
@@ -18,8 +18,10 @@ from modellens.data import Task
 from modellens.methods.baselines import ERM, Balanced, GroupDRO
 from modellens.methods.cookbooks import transfer
 from modellens.methods.cookbooks.base import Recipe
+from modellens.methods.cookbooks.transfer import LIGHT, STRONG
 from modellens.methods.dfr import DFR
 from modellens.methods.patching import CAMEL
+from modellens.methods.sources import MMD
 from modellens.models import pretrained
 from modellens.training import Settings
 from modellens.translate import (
@@ -49,7 +51,15 @@ WINNERS: dict[str, Changes] = {
     "waterbirds-resnet": {},
     "skin-lesions": {},
     "celeba": {},
-    "celeba-transfer": {},
+    "celeba-transfer": {
+        **dict.fromkeys(["erm", "reuse-dann", "reuse-c-dann", "reuse-mmd"], STRONG),
+        **dict.fromkeys(["finetune-pi", "eiil", "oracle", "dfr"], STRONG),
+        "finetune-mmd": {"learner": MMD(weight=0.1)},
+        "lff": {"q": 0.9},
+        "m-ada": {"stray": 200.0, **STRONG},
+        "dg-mmld": {"weight": 0.1, **STRONG},
+        "george": {"reduction": "pca"},
+    },
 }
 
 
@@ -115,7 +125,7 @@ def with_sources(task: Task, profile: Profile) -> dict[str, Recipe]:
     """Return TOFU and its rivals, which train a dense layer on frozen features."""
     network = RESNET_ENLARGED if task.name.startswith("birds") else RESNET
     network = partial(UNTRAINED if profile == "smoke" else network, hidden=64)
-    settings = Settings(steps=300, batch_size=128, checks=10, **transfer.LIGHT)
+    settings = Settings(steps=300, batch_size=128, checks=10, **LIGHT)
     book = transfer.untuned(task, settings, network)
     book |= {k: book[k].vary(**v) for k, v in WINNERS["celeba-transfer"].items()}
     return transfer.sized(book, profile, RESNET_50, lr=1e-4, weight_decay=0.01)
@@ -176,7 +186,7 @@ def _published(
     epochs: int,
     batch_size: int = 16,
 ) -> dict[str, Recipe]:
-    """Return CAMEL's Table 12. Its epochs count 128 images a step, whatever the batch."""
+    """Return CAMEL's Table 12. Its epoch has a step for every 128 images."""
     settings = Settings(
         steps=epochs * max(1, len(task.train) // 128),
         batch_size=batch_size,

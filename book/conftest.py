@@ -1,0 +1,28 @@
+"""Skips a chapter's nbval run where its photographs are absent, and nowhere else."""
+
+from typing import Any
+
+import pytest
+from modellens.data import birds, downloads
+
+#: The folders, of which a chapter needs one.
+NEEDS = {
+    "15": ("waterbirds", birds.FOLDER),
+    "16": ("isic", "ham10000"),
+    "17": ("celeba",),
+}
+
+
+def pytest_collection_modifyitems(items: list[Any]) -> None:
+    """Mark the cells of chapters 15 to 17, by the data that is present."""
+    for item in items:
+        folders = NEEDS.get(item.path.name[:2])
+        if item.path.suffix != ".ipynb" or not folders:
+            continue
+        if (found := downloads.find(*folders)) is None:
+            reason = f"There is no folder {folders[0]} under MODELLENS_DATA."
+            item.add_marker(pytest.mark.skip(reason=reason))
+        elif not (found / "SAMPLE.txt").exists():
+            item.options["check"] = (
+                False  # the claims have no verdict on other data
+            )

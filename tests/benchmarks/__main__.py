@@ -1,0 +1,44 @@
+"""Measure speed and growth, and rewrite the tables of the performance page.
+
+    python -m tests.benchmarks            # all of them; this is `make bench`
+    python -m tests.benchmarks report     # some, printed only
+
+Run it on an idle machine. A missed speed target is reported. Failed growth is an error.
+"""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+from modellens.studies import hardware
+from tests.benchmarks import growth, speed
+
+PAGE = Path(__file__).parents[2] / "book/reference/performance.md"
+BENCHMARKS = {
+    "speed": [speed.steps, speed.loop, speed.time_to_accuracy, speed.report],
+    "growth": [growth.photographs, growth.audit],
+}
+
+
+def main(names):
+    page, failed = PAGE.read_text("utf-8"), False
+    for section, benchmarks in BENCHMARKS.items():
+        lines = ["| Measure | Figures | Ratio | Target | Met |", "|---" * 5 + "|"]
+        for benchmark in benchmarks:
+            if names and benchmark.__name__ not in names:
+                continue
+            for *cells, met in benchmark():
+                lines.append(f"| {' | '.join(cells)} | {'yes' if met else '**no**'} |")
+                print(lines[-1], flush=True)
+                failed |= section == "growth" and not met
+        lines += ["", f"Measured on: {hardware()}, with {os.cpu_count()} cores."]
+        block = f"<!-- {section} -->\n\n" + "\n".join(lines) + "\n\n<!-- end -->"
+        page = re.sub(f"<!-- {section} -->.*?<!-- end -->", block, page, flags=re.S)
+    if not names:
+        PAGE.write_text(page, "utf-8")
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,128 @@
+import copy
+from dataclasses import replace
+from functools import partial
+
+import pytest
+import torch
+
+import modellens as ml
+from modellens.backbones import Backbone
+from modellens.data import read_images
+
+small = partial(ml.models.pretrained, backbone="test_resnet", weights=False)
+FEW = ml.Settings(steps=6, checks=2, batch_size=16)
+
+
+@pytest.fixture
+def seen(monkeypatch):
+    """The number of images in each pass through any backbone."""
+    sizes, forward = [], Backbone.forward
+    monkeypatch.setattr(
+        Backbone, "forward", lambda b, x: sizes.append(len(x)) or forward(b, x)
+    )
+    return sizes
+
+
+def test_frozen_features_are_computed_once_for_originals_and_copies(seen, same_weights):
+    task = ml.data.waterbirds(profile="smoke")
+    model, camel = small(task.train, frozen=True), ml.CAMEL(ml.translate.Counterparts())
+    run = ml.fit(model, task.train, camel, val=task.val, settings=FEW)
+    assert (
+        sum(seen) == 3 * len(task.train) + len(task.val) + 3
+    )  # and one to find shapes
+    seen.clear()
+    ml.fit(model, task.train, replace(camel, weight=1.0), val=task.val, settings=FEW)
+    outputs = ml.metrics.logits(run.model, task.val[5:50])
+    assert not seen
+    assert torch.allclose(outputs, run.model(task.val.x[5:50]), atol=0.02)
+    assert same_weights(run.model.encoder[0], model.encoder[0])
+    assert not same_weights(run.model.head, model.head)
+
+
+def test_the_cache_on_disk_tells_weights_sizes_and_images_apart(
+    tmp_path, picture, seen
+):
+    files = [picture(tmp_path / f"{i}.png", 50 * i) for i in range(4)]
+
+    def encode(backbone):  # fresh inputs, so that only the disk can remember
+        seen.clear()
+        return backbone.encode(read_images(files, 32), torch.device("cpu"))[:]
+
+    backbone = Backbone("test_resnet", frozen=True, weights=False)
+    first = encode(backbone)
+    assert torch.equal(encode(copy.deepcopy(backbone)), first)
+    assert not seen
+    backbone.size = 40
+    assert not torch.equal(resized := encode(backbone), first)
+    backbone.load_state_dict(Backbone("test_resnet", weights=False).state_dict())
+    assert not torch.equal(encode(backbone), resized)
+
+
+def test_translations_of_image_files_are_stored_once_as_bytes(tmp_path, picture):
+    files = [picture(tmp_path / f"{i}.png", 30 * i) for i in range(8)]
+    data = ml.GroupedData(read_images(files, 24), [0, 1] * 4, [0, 0, 1, 1] * 2)
+    translator = ml.translate.Distortions().fit(data)
+    stored = translator.stored(data, seed=1)
+    assert stored.on_disk
+    assert (stored[:] - translator.copies(data, seed=1)).abs().max() <= 0.501 / 255
+    assert copy.deepcopy(translator).stored(data, seed=1) is stored
+    assert translator.stored(data, seed=2) is not stored
+    assert len(translator.stored(data[:4], seed=1)) == 4
+
+
+def test_fine_tuning_changes_the_backbone(birds, same_weights):
+    model = small(birds.train)
+    run = ml.fit(model, birds.train, ml.ERM(), settings=FEW)
+    assert not torch.equal(
+        run.model.encoder[0].network.bn1.weight, model.encoder[0].network.bn1.weight
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "size"), [("resnet18", 64), ("dinov2-small", 42), ("test_vit", 160)]
+)
+def test_grad_cam_sees_through_a_frozen_backbone(birds, name, size):
+    model = small(birds.train, backbone=name, size=size, frozen=True)
+    with torch.no_grad():
+        maps = ml.metrics.grad_cam(model, birds.test.x[:6])
+    assert maps.shape == (6, 32, 32)
+    assert (maps.min(), maps.max()) == (0, 1)
+
+
+def test_callbacks_get_the_whole_model(birds):
+    shapes = []
+    ml.fit(
+        small(birds.train, frozen=True),
+        birds.train,
+        ml.ERM(),
+        settings=FEW,
+        on_check=lambda _, model: shapes.append(model(birds.val.x[:3]).shape),
+    )
+    assert shapes == [(3, 2)] * 2
+
+
+def test_an_unknown_backbone_is_refused_before_any_download(birds):
+    with pytest.raises(ValueError, match="Unknown backbone 'hf-hub:a/b'"):
+        ml.models.pretrained(birds.train, backbone="hf-hub:a/b")
+
+
+@pytest.mark.parametrize(
+    ("dataset", "name", "lr", "decay"),
+    [
+        ("waterbirds", "camel-cyclegan", 1e-4, 1e-3),
+        ("skin-lesions", "group-dro", 1e-4, 0.05),
+        ("celeba", "erm", 5e-5, 0.05),
+        ("celeba-transfer", "oracle", 1e-4, 0.01),
+    ],
+)
+def test_the_papers_resnet_takes_a_step(dataset, name, lr, decay):
+    task = ml.data.load(dataset, profile="smoke")
+    task = replace(task, train=task.train.balanced(2), val=task.val.balanced(2))
+    recipe = ml.recipe(name, task, profile="paper")
+    assert (recipe.settings.lr, recipe.settings.weight_decay) == (lr, decay)
+    if translator := recipe.translator:
+        translator.settings = replace(translator.settings, steps=1)
+    recipe = recipe.vary(steps=1, network=partial(recipe.network, weights=False))
+    recipe = recipe.vary(per_group=2) if name == "oracle" else recipe
+    trained = [p for p in recipe.fit(task).model.parameters() if p.requires_grad]
+    assert sum(p.numel() for p in trained) == 23_508_032 + 4098

@@ -1,0 +1,181 @@
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch import nn
+from torch.utils.data import TensorDataset
+
+import modellens as ml
+from modellens.cli import main
+from modellens.workflow import translators
+
+HOSTILE = "<script>alert(1)</script>"
+
+
+@pytest.fixture
+def table(tmp_path, picture):
+    """Three classes, told by their red, in three subgroups, told by their blue."""
+
+    def write(edit=lambda rows: rows, size=24):
+        rows = []
+        for i in range(90):
+            y, z = i % 3, i // 3 % 3
+            picture(tmp_path / f"img/{i}.png", (100 * y, i, 100 * z), (size, size))
+            rows.append(
+                (f"img/{i}.png", ["007", "NA", HOSTILE][y], ["=1+1", "b", "c"][z])
+            )
+        rows = pd.DataFrame(rows, columns=["path", "label", "subgroup"])
+        edit(rows).to_csv(tmp_path / "table.csv", index=False)
+        return tmp_path / "table.csv"
+
+    return write
+
+
+@pytest.mark.parametrize("size", [24, 56])
+def test_from_a_table_to_a_report_and_a_model_that_predicts(
+    table, tmp_path, capsys, size
+):
+    out = tmp_path / "new/out"
+    assert (
+        main(["patch", str(table(size=size)), "--out", str(out), "--profile", "smoke"])
+        == 0
+    )
+    assert {p.name for p in out.iterdir()} == {
+        "model.safetensors",
+        "report.html",
+        "results.csv",
+    }
+    runs = ml.results.read(out / "results.csv")
+    assert runs["method"].tolist() == ["erm", "balanced", "group-dro", "dfr", "camel"]
+    (chosen,) = runs[runs["recommended"]].to_dict("records")
+    assert chosen["val_score"] == runs["val_score"].max()
+    assert f"validation group: {chosen['method']}" in capsys.readouterr().out
+
+    page = (out / "report.html").read_text()
+    assert "<script" not in page
+    assert "&lt;script&gt;" in page
+    assert {a[:15] for a in re.findall(r'(?:src|href)="([^"]*)', page)} == {
+        "data:image/png;"
+    }
+
+    test = ml.data.from_table(tmp_path / "table.csv").test
+    predicted = ml.load(out).predict(
+        [tmp_path / path for path in test.attributes["path"]]
+    )
+    assert np.mean(predicted == test.labels) == pytest.approx(
+        chosen["average"], abs=1e-5
+    )
+
+
+def test_a_missing_split_is_made_within_each_group(table):
+    task = ml.data.from_table(table())
+    assert task.count_table().drop_duplicates().to_numpy().tolist() == [[6, 2, 2]]
+    assert task.train.class_names == ("007", HOSTILE, "NA")
+    given = ml.data.from_table(
+        table(lambda t: t.assign(split=["Train"] * 72 + ["test"] * 18))
+    )
+    assert given.test.attributes["path"].tolist() == [
+        f"img/{i}.png" for i in range(72, 90)
+    ]
+    assert (len(given.train), len(given.val)) == (54, 18)
+
+
+def test_paths_written_on_windows(table):
+    windows = table(lambda t: t.assign(path=t["path"].str.replace("/", "\\")))
+    assert len(ml.data.from_table(windows).train) == 54
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (
+            lambda t: t.replace({"img/3.png": "x.png", "img/7.png": "y.png"}),
+            "x.png .*y.png",
+        ),
+        (lambda t: t.assign(label=t["label"].mask(t.index == 4)), "no label in line 6"),
+        (lambda t: t.assign(split=["train"] * 89 + ["holdout"]), "'holdout'.* line 91"),
+        (
+            lambda t: t.replace({"img/3.png": "img/../img/2.png"}),
+            "second time in line 5",
+        ),
+        (lambda t: t.assign(label="one"), "two classes"),
+        (
+            lambda t: t.assign(split=["test", "train", "train"] * 30),
+            "train split has no .*007",
+        ),
+        (lambda t: t.assign(split="test"), "train split has no"),
+        (lambda t: t.drop(columns="subgroup"), "no column named 'subgroup'"),
+    ],
+)
+def test_bad_input_is_one_line_before_any_training(
+    table, tmp_path, capsys, edit, message
+):
+    assert main(["patch", str(table(edit)), "--out", str(tmp_path / "out")]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert re.search(message, line)
+
+
+def test_ones_own_module_and_dataset(points, tmp_path):
+    dataset = TensorDataset(points.train.x[:], points.train.y, points.train.z)
+    module = nn.Sequential(nn.Linear(2, 2))
+    settings = ml.Settings(steps=150, lr=0.05, checks=1)
+    patched = ml.patch(dataset, model=module, settings=settings, out=tmp_path)
+    assert list(patched.skipped) == ["dfr"]
+    assert patched.translator.name == "pairing"
+    worst = {
+        k: ml.evaluate(v.model, points.test).worst for k, v in patched.runs.items()
+    }
+    assert worst[patched.recommended] > worst["erm"] + 0.2
+
+    with pytest.raises(ValueError, match="Pass one as model="):
+        ml.load(tmp_path)
+    loaded, x = ml.load(tmp_path, model=module), points.test.x[:]
+    assert loaded.probabilities(x).equals(patched.run.probabilities(x))
+    with pytest.raises(ValueError, match="pass a tensor"):
+        loaded.predict(["a.png"])
+
+
+def test_a_misleading_translator_is_not_recommended_and_the_test_has_no_say(points):
+    class Misleading(ml.translate.Translator):
+        name = "misleading"
+
+        def move(
+            self, batch, target
+        ):  # changes the class's feature, not the subgroup's
+            return batch.x * torch.tensor([-1.0, 1.0])
+
+    options = {"translator": Misleading(), "settings": ml.Settings(steps=100, lr=0.05)}
+    patched = ml.patch(points, **options)
+    assert patched.recommended not in ("camel", "erm")
+    flipped = ml.GroupedData(points.test.x, 1 - points.test.y, points.test.z)
+    other = ml.Task(name="own", train=points.train, val=points.val, test=flipped)
+    assert ml.patch(other, **options).recommended == patched.recommended
+
+
+@pytest.mark.filterwarnings("ignore:These groups")
+def test_classes_that_share_no_subgroup_get_the_baselines(table):
+    patched = ml.patch(table(lambda t: t.assign(subgroup=t["label"])), profile="smoke")
+    assert "camel did not run" in str(patched)
+    assert "Translations" not in patched.to_html()
+
+
+def test_the_search_passes_over_a_translator_that_changes_nothing(birds):
+    class Idle(ml.translate.Translator):
+        name = "idle"
+
+        def move(self, batch, target):
+            return batch.x
+
+    likely = [
+        Idle(),
+        ml.translate.BackgroundSwap(patches="colour"),
+        ml.translate.CycleGAN(),
+    ]
+    judging = ml.Recipe(ml.ERM(), ml.Settings(steps=40))
+    tried = translators.search(likely, birds.train, birds.val, judging, 0, None, None)
+    assert [(each.translator.name, round(each.score)) for each in tried] == [
+        ("swap", 1),
+        ("idle", 0),
+    ]

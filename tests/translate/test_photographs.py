@@ -1,0 +1,44 @@
+import pytest
+import torch
+
+import modellens as ml
+from modellens.translate import BackgroundSwap, CycleGAN, GameSettings, Transplant
+from modellens.translate.swap import paint_out
+from modellens.translate.transplant import OpaqueGame
+
+
+def test_the_swap_finds_the_object_without_masks_and_changes_only_the_scene(birds):
+    swap = BackgroundSwap(patches="colour").fit(birds.train.where(label="waterbird"))
+    data = birds.test.where(label="waterbird", subgroup="land")
+    x, truth = data.x[:], data.masks[:]
+    found = swap.foreground(x)
+    assert (found * truth).sum() / torch.maximum(found, truth).sum() > 0.5
+    moved = swap.translate(data, to="water")
+    assert moved[:, 2, 0].mean() == pytest.approx(0.8, abs=0.05)  # the top row is blue
+    assert torch.allclose(moved * (found == 1), x * (found == 1))
+
+
+def test_painting_out_uses_the_surrounding_colour():
+    x, mask = torch.full((1, 3, 32, 32), 0.2), torch.zeros(1, 1, 32, 32)
+    x[..., 12:20, 12:20] = mask[..., 12:20, 12:20] = 1
+    assert (paint_out(x, mask) - 0.2).abs().max() < 0.01
+
+
+def test_an_opaque_overlay_is_pasted_through_its_mask():
+    overlay = torch.tensor([[1.0, 0.5, 0.0], [0.8, 0.8, 0.8]]).view(1, 2, 1, 3)
+    laid = OpaqueGame((1, 8, 8), "opaque").lay(torch.full((1, 1, 1, 3), 0.2), overlay)
+    assert laid.flatten().tolist() == pytest.approx([0.8, 0.5, 0.2])
+
+
+@pytest.mark.parametrize("kind", [CycleGAN, Transplant, ml.translate.StarGAN])
+def test_a_game_on_reduced_images_translates_whole_ones(birds, kind):
+    translator = kind(settings=GameSettings(steps=2, size=12)).fit(birds.train)
+    assert translator.shape == (3, 12, 12)
+    assert translator.copies(birds.val[:5]).shape == (5, 2, 3, 32, 32)
+
+
+def test_a_translator_for_each_class_spares_the_class_with_an_empty_group():
+    task = ml.data.skin_lesions(profile="smoke")
+    translator = ml.recipe("camel-cyclegan", task).translator.fit(task.train)
+    changed = (translator.copies(task.val) != task.val.x[:][:, None]).flatten(1).any(1)
+    assert torch.equal(changed, task.val.y == 0)
