@@ -125,14 +125,15 @@ __all__ = [
     "studies",
     "translate",
 ]
-# Where to look for a public name that is not itself a submodule, lightest first.
+# Where to look for a public name that is not itself a submodule. The first two need no
+# PyTorch. "methods" precedes "data", which has a `load` of its own.
 _HOMES = (
     "report",
     "tables",
+    "methods",
     "data",
     "metrics",
     "training",
-    "methods",
     "experiments",
     "workflow",
 )

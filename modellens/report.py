@@ -171,7 +171,7 @@ def group_report(
         table["high"] = np.fmax(table["high"], high)
     if empty := names[table["n"] == 0].tolist():
         _warn(
-            f"These groups have no examples, so no summary counts them: {listed(empty)}."
+            f"These groups have no examples, and count in no summary: {listed(empty)}."
         )
 
     classes, subgroups = names.levshape

@@ -36,7 +36,7 @@ from modellens.translate import (
 Network = Callable[..., nn.Module]
 Changes = Mapping[str, Mapping[str, Any]]
 
-HEAD = Settings(steps=300, batch_size=128, lr=3e-3, weight_decay=10.0, checks=1)
+HEAD = Settings(steps=300, batch_size=128, lr=3e-3, weight_decay=1.0, checks=1)
 DINOV2 = partial(pretrained, backbone="dinov2-small", size=168, frozen=True)
 RESNET = partial(pretrained, backbone="resnet18", frozen=True)
 #: For birds, which are small in their pictures.
@@ -49,7 +49,7 @@ RESNET_50 = partial(pretrained, backbone="resnet50.tv_in1k")
 WINNERS: dict[str, Changes] = {
     "waterbirds": {},
     "waterbirds-resnet": {},
-    "skin-lesions": {},
+    "skin-lesions": {"group-dro": {"adjustment": 0.0}, "camel-counterparts": {"weight": 1.0}},
     "celeba": {},
     "celeba-transfer": {
         **dict.fromkeys(["erm", "reuse-dann", "reuse-c-dann", "reuse-mmd"], STRONG),
@@ -139,7 +139,6 @@ def frozen(
 ) -> dict[str, Recipe]:
     """Return the baselines, and CAMEL with each translator, on a frozen backbone."""
     book = _book(HEAD, network, translators)
-    book["dfr"] = book["dfr"].vary(weight_decay=1.0)  # only its head's fit counts
     book |= {name: book[name].vary(**each) for name, each in changes.items()}
     if profile == "smoke":
         return {k: v.vary(network=UNTRAINED, steps=12) for k, v in book.items()}
