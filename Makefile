@@ -13,9 +13,10 @@ export MALLOC_TRIM_THRESHOLD_ ?= 2000000000
 
 # Several processes of one thread each, which is how the stored results were made.
 PYTEST := OMP_NUM_THREADS=1 $(PYTHON) -m pytest --numprocesses auto --maxprocesses 4
+PROFILE ?= paper
 NOTEBOOKS ?= book/welcome.ipynb $(wildcard book/*/[0-9]*.ipynb)
 
-.PHONY: book site test test-book bench lint
+.PHONY: book site course paper test test-book test-site bench lint
 
 book: $(READY)  ## Execute chapter 6, print its table and build the site
 	@$(PYTHON) -m book._tools.build 6
@@ -23,12 +24,22 @@ book: $(READY)  ## Execute chapter 6, print its table and build the site
 site: $(READY)  ## Build the site from the committed notebooks
 	@$(PYTHON) -m book._tools.build
 
+course: $(READY)  ## Student notebooks, and a deck of slides for each part
+	@$(PYTHON) -m book._tools.course
+
+paper: $(READY)  ## Run the chapters and studies with the papers' settings, on a GPU
+	$(PYTHON) -m book._tools.paper --profile $(PROFILE)
+
 test: $(READY)  ## Unit tests, and every notebook at smoke size
 	$(PYTEST)
 
 test-book: $(READY)  ## Rerun the notebooks at full size, and check their claims
 	MODELLENS_PROGRESS=0 $(PYTEST) --dist loadscope --nbval-lax --nbval-current-env \
 		--nbval-cell-timeout 900 $(NOTEBOOKS)
+
+test-site: site  ## Check the built site in Chromium. Needs chromium and npm
+	npm install --silent --no-save --prefix _build mathjax@3.2.2
+	$(PYTHON) -m pytest tests/site
 
 bench: $(READY)  ## Measure speed and growth, and rewrite the performance page
 	$(PYTHON) -m pip install --quiet -e ".[bench]"

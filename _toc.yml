@@ -27,13 +27,24 @@ parts:
       - file: book/photos/16_skin_lesions
       - file: book/photos/17_celeba
       - file: book/photos/18_your_own_data
+  - caption: Guides
+    chapters:
+      - file: book/reference/choosing
+      - file: book/reference/explorer
+      - file: book/reference/running
+      - file: book/reference/own_data
+      - file: book/reference/large_runs
+      - file: book/teaching/guide
+      - file: book/teaching/assignments
+      - file: book/reference/publishing
   - caption: Reference
     chapters:
+      - file: book/reference/glossary
       - file: book/reference/methods
       - file: book/reference/data
-      - file: book/reference/own_data
       - file: book/reference/results
-      - file: book/reference/running
-      - file: book/reference/large_runs
+      - file: book/reference/reproduction
       - file: book/reference/performance
+      - file: book/reference/commands
       - file: book/reference/api
+      - file: book/reference/bibliography

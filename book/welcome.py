@@ -6,58 +6,68 @@
 # bandage. Such a kind of input is called a *subgroup*. This book teaches you to
 # find those failures and to mend them, by running the experiments yourself.
 #
-# Here is the whole problem. We train a network to tell even digits from odd ones.
-# In its training data, nearly every odd digit has a zigzag drawn across it, and
-# nearly no even digit has. This page takes under half a minute on a CPU, and
-# downloads nothing.
+# Here is the whole book in one picture. Two networks learn to tell even digits from odd
+# ones. In their training data, nearly every odd digit has a zigzag across it, and
+# nearly no even digit has. One is trained as usual, and the other is *patched*. We then
+# show both some new **even** digits. The answers are under the images.
 
-# %% tags=["parameters"]
+# %% tags=["parameters", "remove-cell"]
 profile = "quick"  # or "smoke", for a test; or "paper", for a GPU
 seed = 0
 device = "auto"
 
-# %%
+# %% tags=["hide-input"]
+# This takes about a minute on a CPU, and downloads nothing.
 import modellens as ml
 
 claim = ml.notebook.start(globals(), profile="quick")
 task = ml.data.mnist_correlation(profile=profile)
-recipe = ml.studies.short(ml.recipe("erm", task)).vary(select="average")
-model = recipe.fit(task, seed=seed, device=device).model
-
-usual = ml.evaluate(model, task.val, device=device).average
-print(f"Accuracy on validation data: {usual:.1%}")
-
-# %% [markdown]
-# That looks like success. Now we show the network some even digits that it has
-# never seen, first as they were written and then with a zigzag. Its answer is under
-# each image.
-
-# %%
-even = task.test.where(label="even")
-clean, marked = even.where(subgroup="clean"), even.where(subgroup="zigzag")
-figure = ml.plots.image_rows(
-    {"as written": clean.x[:10], "with a zigzag": marked.x[:10]},
-    captions={
-        "as written": ml.metrics.predict(model, clean[:10]),
-        "with a zigzag": ml.metrics.predict(model, marked[:10]),
-    },
+recipes = [
+    ml.recipe("erm", task).vary(select="average"),
+    ml.recipe("camel", task),
+]
+usual, patched = (
+    ml.studies.short(each).fit(task, seed=seed, device=device)
+    for each in recipes
 )
+
+even = task.test.where(label="even")
+clean, marked = (even.where(subgroup=z)[:10] for z in ("clean", "zigzag"))
+rows = {
+    "Trained\nas usual": (usual, clean),
+    "The same,\non zigzags": (usual, marked),
+    "Patched": (patched, marked),
+}
+answers = {
+    k: run.predict(data, device=device) for k, (run, data) in rows.items()
+}
+figure = ml.plots.image_rows(
+    {name: data.x[:] for name, (_, data) in rows.items()}, captions=answers
+)
+for ax in figure.axes:
+    if ax.get_xlabel() == "odd":
+        ax.xaxis.label.set(color=ml.plots.colour("erm"), weight="bold")
 ml.plots.show(
     figure,
-    alt="Ten even digits, without and with a zigzag, and a network's answers. "
-    "It calls the clean ones even, and many of the zigzagged ones odd.",
+    alt="Ten even digits. The usual network calls them even, but calls many odd once "
+    "they have a zigzag. The patched network still calls them even.",
 )
 
-# %% tags=["nbval-check-output"]
-worst = ml.evaluate(model, task.test, device=device).worst
-claim("The validation accuracy looks excellent", usual, 0.985, 1)
-claim("On one group the model is little better than a coin", worst, 0.2, 0.75)
+# %% [markdown]
+# The digits did not change, but many of the first network's answers did. It has learned
+# to look for the zigzag, and its validation accuracy gives no hint of that.
+
+# %% tags=["nbval-check-output", "hide-input"]
+before, after = (
+    ml.evaluate(run.model, task.test, device=device).worst
+    for run in (usual, patched)
+)
+claim("The usual network's validation accuracy", usual.val_score, 0.985, 1)
+claim("Its accuracy on its worst group", before, 0.2, 0.75)
+claim("The patched network's on its worst group", after, 0.96, 1)
 
 # %% [markdown]
-# The digits did not change, but many answers did. The network has learned to look
-# for the zigzag.
-#
-# The two lines that end in "holds" are *claims*. Each gives the range in which a
+# The lines that end in "holds" are *claims*. Each gives the range in which a
 # result must lie for the text around it to be true. The book's tests rerun every
 # chapter, and fail when a claim does. You will meet claims on every page.
 #
@@ -115,3 +125,7 @@ claim("On one group the model is little better than a coin", worst, 0.2, 0.75)
 # PyTorch, checks that against the `modellens` package, and ends with questions and
 # exercises. [Running the book](reference/running.md) shows how to install the
 # package and how to rerun a chapter with other parameters.
+#
+# In a hurry, see [which method to use](reference/choosing.md). The
+# [glossary](reference/glossary.md) has the terms and the notation, and [the teaching
+# guide](teaching/guide.md) has lesson plans, slides and assignments.

@@ -68,8 +68,14 @@ def parser() -> argparse.ArgumentParser:
     patch("--device", help="cpu, cuda or mps; default: the fastest")
 
     compare("dataset", nargs="?", default="mnist-correlation", help=default)
-    compare("--methods", type=_names, default="erm,group-dro,camel", help=default)
-    compare("--seeds", type=_seeds, default="0", help=default)
+    compare(
+        "--methods",
+        type=_names,
+        default="erm,group-dro,camel",
+        metavar="A,B",
+        help=default,
+    )
+    compare("--seeds", type=_seeds, default="0", metavar="0,1,2", help=default)
     compare(
         "--grid",
         type=_values,
@@ -81,7 +87,7 @@ def parser() -> argparse.ArgumentParser:
     compare("--split", choices=("test", "val", "dev"), default="test", help=default)
 
     study("name", help="an unknown name lists the valid ones")
-    study("--seeds", type=_seeds, help="default: the study's own")
+    study("--seeds", type=_seeds, metavar="0,1,2", help="default: the study's own")
 
     for add in (compare, study):
         add("--profile", choices=PROFILES, default="quick", help=default)

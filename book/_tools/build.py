@@ -3,62 +3,119 @@
     python -m book._tools.build       # from the committed notebooks
     python -m book._tools.build 6     # after executing chapter 6 afresh
 
-It works on a copy of the sources, so the checkout stays as it is.
+It works on a copy of the sources, so the checkout stays as it is. Runs from ``make
+paper`` are included, if there are any. With ``--release``, the pages get Colab buttons,
+and the notebooks that those open are written to ``_build/colab``.
 """
 
+import argparse
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
-from book._tools.execute import ROOT, execute, find, text_of
+import nbformat
+import papermill
+import yaml
+from book._tools import colab, course, paper, reproduction
+from book._tools.execute import BUILD, CHAPTERS, ROOT, execute, find, text_of
 
-BUILD = ROOT / "_build"
+SOURCES = BUILD / "sources"
 
 
-def build(fresh: list[Path]) -> None:
+def build(fresh: list[Path], release: colab.Release | None = None) -> None:
     """Copy the sources, execute the given chapters into the copy, and build it."""
-    sources = BUILD / "sources"
     # Sphinx skips unchanged pages, so a failed build would pass the next time.
-    for stale in (sources, BUILD / "html", BUILD / ".doctrees"):
-        shutil.rmtree(stale, ignore_errors=True)
-    shutil.copytree(ROOT / "book", sources / "book")
-    for name in ("_config.yml", "_toc.yml"):
-        shutil.copy(ROOT / name, sources)
-
+    for stale in ("sources", "html", ".doctrees", "colab"):
+        shutil.rmtree(BUILD / stale, ignore_errors=True)
+    shutil.copytree(ROOT / "book", SOURCES / "book")
+    config, contents = (
+        yaml.safe_load((ROOT / name).read_text("utf-8"))
+        for name in ("_config.yml", "_toc.yml")
+    )
     for chapter in fresh:
-        print(
-            f"Executing {chapter.relative_to(ROOT)}. This takes a few minutes.",
-            flush=True,
-        )
-        output = sources / chapter.relative_to(ROOT).with_suffix(".ipynb")
-        notebook = execute(chapter, output)
-        print(
-            text_of(notebook, "headline"),
-            text_of(notebook, "nbval-check-output"),
-            sep="\n",
-            flush=True,
-        )
+        _refresh(chapter)
+    if runs := paper.latest():
+        contents["parts"] += add_runs(runs, SOURCES)
+    if release:
+        config |= add_release(release, BUILD / "colab")
+    (SOURCES / "_config.yml").write_text(yaml.safe_dump(config), "utf-8")
+    (SOURCES / "_toc.yml").write_text(yaml.safe_dump(contents), "utf-8")
 
-    command = [
-        sys.executable,
-        "-c",
-        "from jupyter_book.cli.main import main; main()",
-    ]
-    command += [
-        "build",
-        str(sources),
-        "--path-output",
-        str(ROOT),
-        "-W",
-        "--keep-going",
-        "-q",
-    ]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    command = [sys.executable, "-c", "from jupyter_book.cli.main import main; main()"]
+    command += ["build", str(SOURCES), "--path-output", str(ROOT), "-W", "--keep-going"]
+    result = subprocess.run(
+        [*command, "-q"], capture_output=True, text=True, check=False
+    )
     if result.returncode:
         raise SystemExit(result.stdout + result.stderr)
+    course.make(BUILD / "html/course", release, executed=SOURCES)
     print(f"The book is at {(BUILD / 'html/index.html').as_uri()}")
 
 
+def add_runs(runs: Path, sources: Path) -> list[dict[str, Any]]:
+    """Put runs on the reproduction page, and return a part for their notebooks."""
+    page = sources / "book/reference/reproduction.md"
+    page.write_text(reproduction.refreshed(page.read_text("utf-8"), runs), "utf-8")
+    chapters = []
+    for path in sorted(runs.glob("*.ipynb")):
+        # Beside its chapter, so that its links work, and with a title that says what it
+        # is.
+        home = find(path.stem.partition("_")[0]).parent.relative_to(ROOT)
+        notebook, name = nbformat.read(path, 4), f"{path.stem}_{runs.name}"
+        note = f"> The outputs are from `{runs.name}`. The text describes `quick`."
+        first = notebook.cells[0]
+        first.source = re.sub(
+            r"\n", f" ({runs.name})\n\n{note}\n", first.source, count=1
+        )
+        for cell in notebook.cells:  # a warning would fail the build
+            if cell.cell_type == "code":
+                cell.outputs = [o for o in cell.outputs if o.get("name") != "stderr"]
+        nbformat.write(notebook, sources / home / f"{name}.ipynb")
+        chapters.append({"file": (home / name).as_posix()})
+    part = {"caption": f"Runs of the {runs.name} profile", "chapters": chapters}
+    return [part] if chapters else []
+
+
+def add_release(release: colab.Release, folder: Path) -> dict[str, Any]:
+    """Write Colab's notebooks, and return the site's settings that lead to them."""
+    for source in CHAPTERS:  # from the committed ones, which show nobody else's data
+        path = source.relative_to(ROOT).with_suffix(".ipynb")
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        notebook = release.adapt(nbformat.read(ROOT / path, 4), source)
+        nbformat.write(notebook, folder / path)
+        for run in (SOURCES / path).parent.glob(f"{source.stem}_*.ipynb"):
+            nbformat.write(notebook, (folder / path).with_name(run.name))
+    return {
+        "repository": {"url": release.repository, "branch": colab.BRANCH},
+        "launch_buttons": {"colab_url": "https://colab.research.google.com"},
+        "html": {"use_repository_button": True, "baseurl": release.site},
+    }
+
+
+def _refresh(chapter: Path) -> None:
+    """Execute a chapter into the copy. Without its data, the committed one stays."""
+    path = chapter.relative_to(ROOT)
+    print(f"Executing {path}. This takes a few minutes.", flush=True)
+    try:
+        notebook = execute(chapter, SOURCES / path.with_suffix(".ipynb"))
+    except papermill.PapermillExecutionError as error:
+        if error.ename != "MissingData":
+            raise
+        print(f"Kept the committed notebook. {error.evalue}")
+        return
+    for tag in ("headline", "nbval-check-output"):
+        print(text_of(notebook, tag), flush=True)
+
+
 if __name__ == "__main__":
-    build([find(name) for name in sys.argv[1:]])
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("chapters", nargs="*", help="to execute afresh")
+    colab.Release.add_option(parser)
+    args = parser.parse_args()
+    given = colab.Release(*args.release) if args.release else None
+    build([find(name) for name in args.chapters], given)

@@ -18,6 +18,7 @@ from nbconvert.preprocessors import CoalesceStreamsPreprocessor
 from nbformat import NotebookNode
 
 ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / "_build"
 CHAPTERS = [
     ROOT / "book/welcome.py",
     *sorted(ROOT.glob("book/*/[0-9]*.py"), key=lambda p: p.name),
@@ -44,16 +45,21 @@ def find(name: str) -> Path:
     return known[name.lstrip("0")]
 
 
+def read(source: Path) -> NotebookNode:
+    """Return a chapter as a notebook that has not been run."""
+    notebook = jupytext.read(source)
+    notebook.metadata = nbformat.from_dict(METADATA)
+    return notebook
+
+
 def execute(
     source: Path, output: Path, parameters: Mapping[str, object] | None = None
 ) -> NotebookNode:
     """Run a chapter in an empty folder, and write a notebook that is fit to publish."""
-    notebook = jupytext.read(source)
-    notebook.metadata = nbformat.from_dict(METADATA)
     os.environ["MODELLENS_PROGRESS"] = "0"
     with tempfile.TemporaryDirectory() as folder:
         notebook = papermill.execute_notebook(
-            notebook,
+            read(source),
             None,
             dict(parameters or {}),
             cwd=folder,
@@ -109,7 +115,7 @@ def main() -> None:
     args = parser.parse_args()
     parameters = {name: yaml.safe_load(value) for name, value in args.p}
     for source in [find(name) for name in args.chapters] or CHAPTERS:
-        folder = ROOT / "_build/variants" if parameters else source.parent
+        folder = BUILD / "variants" if parameters else source.parent
         output = folder / f"{source.stem}.ipynb"
         try:
             notebook = execute(source, output, parameters)

@@ -1,18 +1,23 @@
-"""Rewrite the tables in the README and on the results page.
+"""Rewrite what is generated: tables, diagrams, and the interactive figure's runs.
 
-    python -m book._tools.tables
-
-Each sits between ``<!-- table: NAME -->`` and ``<!-- end -->``.
+python -m book._tools.tables
 """
 
-import re
+import json
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 import modellens as ml
 import pandas as pd
+from book._tools import reproduction
+from book._tools.diagrams import DIAGRAMS, draw
 from book._tools.execute import ROOT
+from book._tools.pages import Rows, fill
+from modellens import cli
 from modellens.studies.transfer import TABLE_2
 
-PAGES = [ROOT / "README.md", ROOT / "book/reference/results.md"]
 #: The methods of the paper's Table 2, by the package's names.
 PUBLISHED = {
     "erm": "ERM",
@@ -46,32 +51,7 @@ def with_spread(accuracies: "pd.Series[float]") -> str:
     return f"{100 * accuracies.mean():.1f} ± {100 * accuracies.std():.1f}"
 
 
-def headline() -> list[dict[str, str]]:
-    """The worst group of the main methods."""
-    study = ml.results.load("mnist-correlation").groupby("method")
-    rows = []
-    for name in (
-        "erm",
-        "dfr",
-        "balanced",
-        "group-dro",
-        "camel-cyclegan",
-        "camel",
-    ):
-        runs = study.get_group(name)
-        theirs = paper_figures(name)["robust_acc"] if name in PUBLISHED else ""
-        rows.append(
-            {
-                "Method": f"`{name}`",
-                "Translator": runs["translator"].iloc[0],
-                "Worst group, %": with_spread(runs["worst"]),
-                "The paper": str(theirs),
-            }
-        )
-    return rows
-
-
-def groups() -> list[dict[str, str]]:
+def groups() -> Rows:
     """Every group's accuracy for every method, above the paper's."""
     rows = []
     study = ml.results.load("mnist-correlation")
@@ -94,7 +74,7 @@ def groups() -> list[dict[str, str]]:
     return rows
 
 
-def transfer() -> list[dict[str, str]]:
+def transfer() -> Rows:
     """TOFU and its main rivals on every pair of tasks, with the paper's figures."""
     names = ("colored-mnist", "multi-source", "reviews")
     runs = pd.concat(map(ml.results.load, names))
@@ -115,29 +95,7 @@ def transfer() -> list[dict[str, str]]:
     return rows
 
 
-def without_labels() -> list[dict[str, str]]:
-    """The main results that need no subgroup label."""
-    rows = []
-    for study, dataset, name, figure in (
-        ("colored-mnist", "colored-mnist-odd-even", "tofu", "average"),
-        ("reviews", "reviews-service-food", "tofu", "average"),
-        ("zigzag-transfer", "zigzag-transfer", "tofu-camel", "worst"),
-    ):
-        runs = ml.results.load(study)
-        scores = runs[runs["dataset"] == dataset].groupby("method")[figure]
-        ours = with_spread(scores.get_group(name))
-        rows.append(
-            {
-                "Task": f"`{dataset}`",
-                "Accuracy, %": "worst group" if figure == "worst" else "average",
-                "`erm`": with_spread(scores.get_group("erm")),
-                "With a source task": f"{ours} (`{name}`)",
-            }
-        )
-    return rows
-
-
-def studies() -> list[dict[str, str]]:
+def studies() -> Rows:
     """What each stored study holds."""
     rows = []
     for name, study in ml.studies.STUDIES.items():
@@ -154,24 +112,139 @@ def studies() -> list[dict[str, str]]:
     return rows
 
 
-TABLES = {
-    table.__name__: table
-    for table in (headline, without_labels, groups, transfer, studies)
+def photographs() -> Rows:
+    """The worst group on each set of photographs, and the probe of the lesions."""
+    birds, lesions, faces = map(
+        ml.results.load, ("waterbirds", "skin-lesions", "celeba")
+    )
+    lesions = lesions[lesions["selection"] == "worst-group"]
+    columns = {
+        "Birds, DINOv2": (birds[birds["backbone"] == "dinov2-small"], "worst"),
+        "Birds, ResNet-18": (birds[birds["backbone"] == "resnet18"], "worst"),
+        "Faces": (faces.replace({"method": {"camel": "camel-cyclegan"}}), "worst"),
+        "Cancers caught": (lesions, "sensitivity"),
+        "With a patch": (lesions, "pasted"),
+    }
+    rows = []
+    for name in birds["method"].unique():
+        row = {"Method": f"`{name}`"}
+        for column, (runs, figure) in columns.items():
+            scores = runs.loc[runs["method"] == name, figure]
+            row[column] = with_spread(scores) if len(scores) else ""
+        rows.append(row)
+    return rows
+
+
+def highlights() -> Rows:
+    """One line for each main result, for the README."""
+    rows = []
+    for task, study, query, figure, best in (
+        ("Digits with a zigzag", "mnist-correlation", "", "worst", "camel"),
+        (
+            "The same, with no subgroup labels",
+            "zigzag-transfer",
+            "",
+            "worst",
+            "tofu-camel",
+        ),
+        (
+            "Coloured digits, with none (at most 75)",
+            "colored-mnist",
+            "dataset == 'colored-mnist-odd-even'",
+            "average",
+            "tofu",
+        ),
+        (
+            "A sample of Waterbirds",
+            "waterbirds",
+            "backbone == 'dinov2-small'",
+            "worst",
+            "camel",
+        ),
+        (
+            "Skin cancers beside a drawn patch",
+            "skin-lesions",
+            "selection == 'worst-group'",
+            "pasted",
+            "camel",
+        ),
+    ):
+        runs = ml.results.load(study)
+        scores = dict(
+            iter((runs.query(query) if query else runs).groupby("method")[figure])
+        )
+        measure = {"worst": "worst group", "pasted": "sensitivity"}.get(figure, figure)
+        rows.append(
+            {
+                "Task": task,
+                "In %": measure,
+                "ERM": with_spread(scores["erm"]),
+                "GroupDRO": with_spread(scores["group-dro"])
+                if "group-dro" in scores
+                else "",
+                "This book": f"{with_spread(scores[best])} (`{best}`)",
+            }
+        )
+    return rows
+
+
+def options(command: str) -> Rows:
+    """A command's arguments, from its parser."""
+    commands: Any = cli.parser()._actions[-1].choices
+    rows = []
+    for action in commands[command]._actions[1:]:
+        value = "|".join(action.choices or []) or action.metavar or action.dest.upper()
+        usage = " ".join([*action.option_strings, *[value] * (action.nargs != 0)])
+        usage, meaning = usage.replace("|", "\\|"), action.help % vars(action)
+        rows.append({"Argument": f"`{usage}`", "Meaning": meaning})
+    return rows
+
+
+def explorer() -> str:
+    """The runs behind the interactive figure, as a script that loads offline."""
+    runs = ml.results.load("correlation")
+    levels = []
+    for correlation, level in runs.groupby("correlation"):
+        methods = [
+            {
+                "name": name,
+                "colour": ml.plots.colour(name),
+                "seeds": (100 * each[[f"accuracy {g}" for g in GROUPS]])
+                .round(1)
+                .to_numpy()
+                .tolist(),
+            }
+            for name, each in level.groupby("method", sort=False)
+        ]
+        rare = int(level["smallest_group"].iloc[0])
+        levels.append({"correlation": correlation, "rare": rare, "methods": methods})
+    runs_as_text = json.dumps({"groups": GROUPS, "levels": levels})
+    return f"// Written by book/_tools/tables.py.\nconst EXPLORER = {runs_as_text};\n"
+
+
+TABLES: dict[str, Callable[..., Rows]] = {
+    **{
+        each.__name__: each
+        for each in (highlights, groups, transfer, photographs, studies)
+    },
+    **{name: partial(options, name) for name in ("audit", "patch", "compare", "study")},
 }
 
 
-def refreshed(page: str) -> str:
-    """Return a page's text with its tables made afresh."""
-
-    def table(match: re.Match[str]) -> str:
-        rows = TABLES[match[1]]()
-        lines = [rows[0], ["---"] * len(rows[0]), *(r.values() for r in rows)]
-        body = "".join(f"| {' | '.join(line)} |\n" for line in lines)
-        return f"<!-- table: {match[1]} -->\n\n{body}\n<!-- end -->"
-
-    return re.sub(r"<!-- table: (\w+) -->.*?<!-- end -->", table, page, flags=re.S)
+def generated() -> dict[Path, str]:
+    """Return what every file that is wholly or partly generated should hold."""
+    static, reference = ROOT / "book/_static", ROOT / "book/reference"
+    pages = [ROOT / "README.md", reference / "results.md", reference / "commands.md"]
+    page = reference / "reproduction.md"
+    return {
+        **{path: fill(path.read_text("utf-8"), TABLES) for path in pages},
+        page: reproduction.refreshed(page.read_text("utf-8")),
+        static / "explorer-runs.js": explorer(),
+        **{static / f"diagrams/{k}.svg": draw(v) for k, v in DIAGRAMS.items()},
+    }
 
 
 if __name__ == "__main__":
-    for path in PAGES:
-        path.write_text(refreshed(path.read_text("utf-8")), "utf-8")
+    for path, text in generated().items():
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(text, "utf-8")

@@ -57,6 +57,9 @@ ml.plots.show(
 # 2. Train the classifier to be right on the original, and *consistent* across the
 #    original and its copies.
 #
+# ![An original and its translations go through one classifier, to SGDRO and a
+# consistency loss.](../_static/diagrams/camel.svg)
+#
 # ## The consistency loss
 #
 # Write $f(x)$ for the classifier's class probabilities, and $\tilde{x}_1, \dots,

@@ -98,6 +98,9 @@ source.count_table()
 # %% [markdown]
 # The first three steps work on the source, and the last two on the target.
 #
+# ![Mistakes on a source give an embedding, which clusters the target for worst-cluster
+# training.](../_static/diagrams/tofu.svg)
+#
 # | Step | Does |
 # |---|---|
 # | S.1 | Trains a classifier on each environment |

@@ -11,7 +11,7 @@ import papermill
 import pytest
 import yaml
 
-from book._tools.execute import CHAPTERS, ROOT, WITHHELD, execute, find, text_of
+from book._tools.execute import CHAPTERS, ROOT, WITHHELD, execute, find, read, text_of
 
 every_chapter = pytest.mark.parametrize("source", CHAPTERS, ids=lambda path: path.stem)
 
@@ -24,9 +24,28 @@ def tagged(notebook, tag):
     return [cell for cell in notebook.cells if tag in cell.metadata.get("tags", [])]
 
 
+MUST_FAIL = """
+try:
+    exec({check!r}, dict(globals()))
+except Exception:
+    pass
+else:
+    raise AssertionError("The check passes on the blank.")
+"""
+
+
 @every_chapter
-def test_it_runs_alone_at_smoke_size_and_claims_nothing(source, tmp_path):
-    notebook = execute(source, tmp_path / "out.ipynb", {"profile": "smoke"})
+def test_it_runs_alone_and_each_check_fails_on_the_blank(source, tmp_path):
+    """At smoke size, where it claims nothing. The checks then pass on the solutions."""
+    notebook = read(source)
+    for blank, check in zip(
+        tagged(notebook, "exercise"), tagged(notebook, "check"), strict=True
+    ):
+        guard = nbformat.v4.new_code_cell(MUST_FAIL.format(check=check.source))
+        notebook.cells.insert(notebook.cells.index(blank) + 1, guard)
+    jupytext.write(notebook, tmp_path / source.name, fmt="py:percent")
+    output = tmp_path / "executed/out.ipynb"
+    notebook = execute(tmp_path / source.name, output, {"profile": "smoke"})
     claims = text_of(notebook, "nbval-check-output").splitlines()
     assert claims
     setup = next(c for c in notebook.cells if "import modellens" in c.source)

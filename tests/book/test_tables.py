@@ -1,10 +1,44 @@
+import pandas as pd
 import pytest
 
-from book._tools.tables import PAGES, refreshed
+from book._tools import reproduction
+from book._tools.reproduction import Result
+from book._tools.tables import generated
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
-def test_tables_show_the_stored_runs(page):
-    text = page.read_text("utf-8")
-    assert "| `camel-cyclegan` |" in text
-    assert text == refreshed(text)
+def test_generated_files_show_the_stored_runs():
+    stale = [p.name for p, text in generated().items() if p.read_text("utf-8") != text]
+    assert not stale, "Run python -m book._tools.tables"
+
+
+@pytest.mark.parametrize(
+    ("paper", "items"),
+    [
+        ("camel", "T2 T3 T4 T5 T6 T9 T10 T11 F4"),
+        ("tofu", "T2 T3 T4 T6 T8 F1 F4 F5 F6 AF"),
+    ],
+)
+def test_every_result_of_a_paper_has_a_row(paper, items):
+    rows = reproduction.rows(paper)
+    titles = [row["Result"].strip("*").replace(",", "*").split() for row in rows]
+    assert {a[0] + b.partition("*")[0] for a, b, *_ in titles} == set(items.split())
+    assert not any("nan" in cell.split() for row in rows for cell in row.values())
+
+
+@pytest.mark.parametrize(
+    ("kind", "worst", "verdict"),
+    [
+        ("benchmark", [0.94, 0.96], "reproduced"),
+        ("benchmark", [0.93, 0.95], "differs: CAMEL"),
+        ("sample", [0.97, 0.98], "shown on a stand-in"),
+    ],
+)
+def test_verdicts_by_hand(kind, worst, verdict):
+    theirs = (
+        "method == '{}' and metric == 'robust_acc' and dataset == 'MNIST-Correlation'"
+    )
+    result = Result("Table 2", "", theirs, "study", "method == '{}'", {"CAMEL": "a"})
+    runs = pd.DataFrame({"method": "a", "seed": [0, 1], "worst": worst})
+    row = reproduction.row(result, "camel", runs.assign(data=kind, profile="quick"))
+    assert (row[1], row[-1]) == ("CAMEL 97.8", verdict)
+    assert reproduction.row(result, "camel", None)[-1] == "not run"

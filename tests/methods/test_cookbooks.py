@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import modellens as ml
+from modellens.methods.cookbooks import photos
 from modellens.studies.patching import OWN_COEFFICIENT
 
 NAMES = list(ml.recipes(ml.Task(name="own", train=None, val=None, test=None)))
@@ -69,3 +70,28 @@ def test_misspelt_or_inapplicable_names_list_the_valid_ones(digits):
         ml.recipe("erm", digits).vary(weight=3)
     with pytest.raises(ValueError, match="Choose from: camel, js, kl"):
         ml.recipe("camel", digits).vary(form="mse")
+
+
+@pytest.mark.parametrize(
+    ("study", "dataset", "figure"),
+    [
+        ("bird-tuning", "waterbirds", "worst"),
+        ("lesion-tuning", "skin-lesions", "worst"),
+        ("face-tuning", "celeba", "worst"),
+        ("face-transfer-tuning", "celeba-transfer", "hidden_worst"),
+    ],
+)
+def test_recipes_for_photographs_are_the_winners_too(study, dataset, figure):
+    task, runs = ml.data.load(dataset, profile="smoke"), ml.results.load(study)
+    assert "test" not in set(runs["split"])
+    books = {
+        False: ml.recipes(task, profile="quick"),
+        True: photos.birds(task, "quick", resnet=True),
+    }
+    on_resnet = runs.get("backbone", runs["method"]) == "resnet18"
+    for (resnet, name), tried in runs.groupby([on_resnet, "method"]):
+        means = tried.groupby("recipe")[[figure, "balanced"]].mean().round(5)
+        assert (
+            repr(books[resnet][name])
+            == means.sort_values([figure, "balanced"]).dropna().index[-1]
+        )

@@ -45,11 +45,27 @@ UNTRAINED = partial(pretrained, backbone="test_resnet", frozen=True, weights=Fal
 #: The papers start from the first release of ImageNet weights, which this one keeps.
 RESNET_50 = partial(pretrained, backbone="resnet50.tv_in1k")
 
+STRONGEST = {"weight_decay": 100.0}
 #: What each method's tuning changed, by task.
 WINNERS: dict[str, Changes] = {
-    "waterbirds": {},
-    "waterbirds-resnet": {},
-    "skin-lesions": {"group-dro": {"adjustment": 0.0}, "camel-counterparts": {"weight": 1.0}},
+    "waterbirds": {
+        "balanced": STRONGEST,
+        "group-dro": {"adjustment": 2.0, "step_size": 0.1},
+        "camel": {"weight_decay": 40.0},
+        "camel-cyclegan": STRONGEST,
+        "camel-counterparts": STRONGEST,
+    },
+    "waterbirds-resnet": {
+        "balanced": STRONGEST,
+        "group-dro": {"adjustment": 2.0, **STRONGEST},
+        "camel": {"weight": 80.0, **STRONGEST},
+        "camel-cyclegan": {"weight": 20.0, **STRONGEST},
+        "camel-counterparts": {"weight": 20.0, **STRONGEST},
+    },
+    "skin-lesions": {
+        "group-dro": {"adjustment": 0.0},
+        "camel-counterparts": {"weight": 1.0},
+    },
     "celeba": {},
     "celeba-transfer": {
         **dict.fromkeys(["erm", "reuse-dann", "reuse-c-dann", "reuse-mmd"], STRONG),

@@ -1,0 +1,31 @@
+name: chapters
+on:
+  push:
+    branches: [main]
+  pull_request:
+permissions:
+  contents: read
+jobs:
+  list:
+    runs-on: ubuntu-latest
+    outputs:
+      notebooks: ${{ steps.list.outputs.notebooks }}
+    steps:
+      - uses: actions/checkout@v4
+      - id: list
+        run: |
+          notebooks=$(git ls-files 'book/*.ipynb' | jq --raw-input . | jq --slurp --compact-output .)
+          echo "notebooks=$notebooks" >> "$GITHUB_OUTPUT"
+  nbval:
+    needs: list
+    runs-on: ubuntu-latest
+    strategy:
+      fail-fast: false
+      matrix:
+        notebook: ${{ fromJSON(needs.list.outputs.notebooks) }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: ./.github/actions/setup
+      - run: make test-book
+        env:
+          NOTEBOOKS: ${{ matrix.notebook }}

@@ -1,0 +1,125 @@
+import re
+import subprocess
+
+import nbformat
+import pytest
+
+from book._tools import build, course, paper
+from book._tools.colab import Release
+from book._tools.execute import CHAPTERS, ROOT, find, read
+
+RELEASE = Release("https://example.org/me/book", "abc123", "https://example.org/site/")
+
+
+def tags(notebook):
+    return [tag for cell in notebook.cells for tag in cell.metadata.get("tags", [])]
+
+
+def markdown(notebook):
+    return "\n".join(c.source for c in notebook.cells if c.cell_type == "markdown")
+
+
+def test_the_course_has_blanks_checks_and_a_deck_for_each_part(tmp_path):
+    course.make(tmp_path)
+    for source in CHAPTERS[1:]:
+        path = tmp_path / "notebooks" / source.relative_to(ROOT / "book")
+        notebook = nbformat.read(path.with_suffix(".ipynb"), 4)
+        found = tags(notebook)
+        assert (
+            found.count("exercise")
+            == found.count("check")
+            > found.count("solution")
+            == 0
+        )
+        assert not any(cell.get("outputs") for cell in notebook.cells)
+        for link in re.findall(r"\]\((?!https?:)([^)#]+)", markdown(notebook)):
+            assert (path.parent / link).exists()
+    decks = sorted((tmp_path / "slides").iterdir())
+    assert [deck.read_text("utf-8").count('class="opening"') - 1 for deck in decks] == [
+        4,
+        5,
+        5,
+        4,
+    ]
+    assert all("data:image/png" in deck.read_text("utf-8") for deck in decks)
+
+
+@pytest.mark.parametrize("source", CHAPTERS, ids=lambda path: path.stem)
+def test_a_notebook_uses_only_markdown_that_colab_shows(source):
+    text = markdown(RELEASE.adapt(read(source), source))
+    assert not re.search(
+        r"```\{|^:::|\{[a-z:]+\}`|^\([\w-]+\)=|<div", text, re.MULTILINE
+    )
+    assert text.count("</summary>") == text.count("</summary>\n\n")
+    for link in re.findall(r"\]\(([^)#]+)", text):
+        assert link.startswith("https://")
+        if (page := link.removeprefix(RELEASE.site)) != link:
+            file = ROOT / page.replace("_static", "book/_static")
+            assert any(
+                file.with_suffix(kind).exists() for kind in (".py", ".md", ".svg")
+            )
+
+
+def test_colabs_copies_install_their_commit_and_fold_their_solutions(tmp_path):
+    settings = build.add_release(RELEASE, tmp_path)
+    assert settings["repository"] == {"url": RELEASE.repository, "branch": "colab"}
+    notebook = nbformat.read(tmp_path / "book/patching/06_camel.ipynb", 4)
+    first = next(cell for cell in notebook.cells if cell.cell_type == "code")
+    assert (
+        first.source == '%pip install --quiet "git+https://example.org/me/book@abc123"'
+    )
+    solutions = [c for c in notebook.cells if "solution" in c.metadata.get("tags", [])]
+    assert {(c.metadata.cellView, c.source[:8]) for c in solutions} == {
+        ("form", "# @title")
+    }
+
+
+def test_the_paper_runs_reach_the_site_and_the_reproduction_page(
+    tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setenv("MODELLENS_DATA", str(tmp_path))
+    assert not paper.run(tmp_path, "smoke", [find("1")], ["celeba"], seeds=[0])
+    for part in ("reference", "seeing"):
+        (tmp_path / "book" / part).mkdir(parents=True)
+    page = tmp_path / "book/reference/reproduction.md"
+    page.write_text(
+        (ROOT / "book/reference/reproduction.md").read_text("utf-8"), "utf-8"
+    )
+
+    (part,) = build.add_runs(paper.latest(tmp_path), tmp_path)
+    notebook = nbformat.read(tmp_path / f"{part['chapters'][0]['file']}.ipynb", 4)
+    assert notebook.cells[0].source.startswith(
+        "# 1. Right for the wrong reason (smoke)"
+    )
+    assert (
+        page.read_text("utf-8").count("`modellens study celeba --profile smoke`") == 1
+    )
+
+    assert not paper.run(tmp_path, "paper", [], ["celeba"])
+    assert "Left out celeba.csv. MissingData" in capsys.readouterr().out
+
+
+def test_a_folder_replaces_a_branch_and_leaves_the_checkout_alone(tmp_path):
+    def git(*arguments, folder="clone"):
+        command = [
+            "git",
+            "-c",
+            "user.name=a",
+            "-c",
+            "user.email=a@example.org",
+            *arguments,
+        ]
+        return subprocess.check_output(command, cwd=tmp_path / folder, text=True)
+
+    git("init", "--bare", "origin", folder="")
+    git("clone", "origin", "clone", folder="")
+    git("commit", "--allow-empty", "-m", "First")
+    (tmp_path / "built/part").mkdir(parents=True)
+    (tmp_path / "built/part/page.ipynb").write_text("{}")
+    script = [ROOT / ".github/push-folder", "../built", "colab"]
+    subprocess.run(script, cwd=tmp_path / "clone", check=True)
+    assert (
+        git("ls-tree", "-r", "--name-only", "colab", folder="origin")
+        == "part/page.ipynb\n"
+    )
+    assert git("status", "--short") == ""
