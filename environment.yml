@@ -11,6 +11,7 @@ dependencies:
   - pooch
   - timm
   - tqdm
+  - distributed
   - transformers
   - jupyter-book<2
   - sphinx-book-theme=1.2.0

@@ -117,7 +117,11 @@ class Digits:
         ]
 
 
-def _agreeing(y: Array, chance: float, rng: Rng) -> Array:
+def _stacked(images: list[Image.Image]) -> Array:
+    return np.stack([np.asarray(image)[None] for image in images])
+
+
+def _agreeing(y: Array, chance: Any, rng: Rng) -> Array:
     return np.where(rng.random(len(y)) < chance, y, 1 - y)
 
 
@@ -128,7 +132,8 @@ def _marked(digits: Digits, rng: Rng) -> Made:
     """Four columns: the shortcut, a harmless mark, an unseen correlate, and noise."""
     classes = rng.permutation(10)[:6].reshape(2, 3)
     marks, order = rng.choice([*MARKS], 2, replace=False), rng.permutation(4)
-    marked, handout = rng.integers(2), {}
+    marked = rng.integers(2)
+    handout: dict[str, Array] = {}
     splits = {"train": (10_000, 0.99), "val": (400, 0.5), "test": (4000, 0.5)}
     for split, (n, chance) in splits.items():
         y = rng.integers(2, size=n)
@@ -140,7 +145,7 @@ def _marked(digits: Digits, rng: Rng) -> Made:
         for image, row in zip(images, flags, strict=True):
             for mark in marks[row[:2] == 1]:
                 MARKS[mark](ImageDraw.Draw(image), *rng.integers(19, size=2).tolist())
-        handout[f"{split}_x"] = np.stack(images)[:, None]
+        handout[f"{split}_x"] = _stacked(images)
         if split != "test":
             handout[f"{split}_y"] = y
             handout |= {
@@ -168,10 +173,10 @@ def _tinted(digits: Digits, rng: Rng) -> Made:
     for split, (classes, n, noise, chance) in plan.items():
         truth = rng.integers(2, size=n)
         y = _agreeing(truth, 1 - noise, rng)
-        z = _agreeing(y, chance, rng)  # type: ignore[arg-type]
+        z = _agreeing(y, chance, rng)
         ink = rng.uniform(0.85, 1, (n, 3))
         ink[np.arange(n), channels[z]] *= 0.4
-        grey = np.stack(digits.draw(classes, truth))[:, None]
+        grey = _stacked(digits.draw(classes, truth))
         handout[f"{split}_x"] = (grey * ink[:, :, None, None]).astype(np.uint8)
         if split != "test":
             handout[f"{split}_y"] = y

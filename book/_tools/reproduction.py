@@ -78,7 +78,7 @@ def camel() -> Iterator[Result | Shown]:
         "CelebA-Undersampled": "celeba",
     }
     for dataset, study in on.items():
-        methods = {"mnist-correlation": FIVE, "celeba": THREE | {"CAMEL": "camel"}}
+        named = {"mnist-correlation": FIVE, "celeba": THREE | {"CAMEL": "camel"}}
         ours = BY_METHOD + " and backbone != 'resnet18'" * (study == "waterbirds")
         theirs = f"{robust} and dataset == '{dataset}'"
         yield Result(
@@ -87,7 +87,7 @@ def camel() -> Iterator[Result | Shown]:
             theirs,
             study,
             ours,
-            methods.get(study, THREE),
+            named.get(study, THREE),
         )
     yield Result(
         "Table 3",

@@ -28,7 +28,6 @@ import pandas as pd
 import torch
 from IPython.display import HTML
 from modellens.cli import main
-from modellens.data.mnist import load_mnist
 from PIL import Image, ImageDraw
 from torch import nn
 
@@ -45,7 +44,7 @@ folder = Path(scratch.name)
 
 # %%
 rng = np.random.default_rng(seed)
-pixels, digits = load_mnist("train")
+pixels, digits = ml.data.load_mnist("train")
 each = 60 if profile == "smoke" else 1200
 rows = []
 for digit, name in {3: "three", 5: "five", 8: "eight"}.items():

@@ -18,6 +18,7 @@ from modellens.data.faces import celeba, celeba_transfer
 from modellens.data.grouped import Batch, GroupedData
 from modellens.data.images import read_images
 from modellens.data.lesions import skin_lesions, with_patches
+from modellens.data.mnist import load_mnist
 from modellens.data.own import from_table, split_by_group
 from modellens.data.task import Card, Task
 from modellens.data.text import ASK2ME, ASPECTS, BEER, ask2me, beer_review, reviews
@@ -36,6 +37,7 @@ __all__ = [
     "colored_mnist",
     "from_table",
     "load",
+    "load_mnist",
     "mnist_correlation",
     "mnist_three_subgroups",
     "multi_source_mnist",

@@ -63,9 +63,7 @@ class Inputs:
     @classmethod
     def join(cls, parts: Sequence["Inputs"]) -> "Inputs":
         """Put inputs end to end, without reading them."""
-        if len({part.shape[1:] for part in parts}) > 1:
-            shapes = ", ".join(str(part.shape[1:]) for part in parts)
-            raise ValueError(f"Inputs should have one shape, but they have {shapes}.")
+        check_alike(parts)
         return cls(JoinedStore(parts))
 
     def __len__(self) -> int:
@@ -138,6 +136,13 @@ class Inputs:
                 values[rows] = encode(Inputs(self.store)[rows])
                 known[rows] = True
         return Inputs(values).take(self.rows)
+
+
+def check_alike(parts: Sequence[Inputs]) -> None:
+    """Refuse inputs whose rows have different shapes."""
+    if len({part.shape[1:] for part in parts}) > 1:
+        shapes = ", ".join(str(part.shape[1:]) for part in parts)
+        raise ValueError(f"Inputs should have one shape, but they have {shapes}.")
 
 
 class JoinedStore:

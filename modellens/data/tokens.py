@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from modellens._runtime import generator
+from modellens.data import downloads
 from modellens.data.inputs import Inputs
 
 MODEL = "distilbert/distilbert-base-uncased"
@@ -66,8 +67,10 @@ def distilbert(width: int) -> Vocabulary:
     from safetensors import safe_open
     from transformers import AutoTokenizer
 
-    tokenizer = AutoTokenizer.from_pretrained(MODEL)
-    with safe_open(hf_hub_download(MODEL, "model.safetensors"), "pt") as weights:
+    with downloads.quiet_hub():
+        tokenizer = AutoTokenizer.from_pretrained(MODEL)
+        file = hf_hub_download(MODEL, "model.safetensors")
+    with safe_open(file, "pt") as weights:
         table = weights.get_tensor("distilbert.embeddings.word_embeddings.weight")
     table = (table - table.mean(0)).double()
     axes = torch.linalg.eigh(table.T @ table).eigenvectors.flip(1)[:, :width]

@@ -11,7 +11,7 @@ from modellens import discover
 from modellens._names import check_name
 from modellens._runtime import Device
 from modellens.data import GroupedData
-from modellens.data.inputs import Inputs
+from modellens.data.inputs import Inputs, check_alike
 from modellens.methods.base import Method
 from modellens.methods.baselines import WorstGroup
 from modellens.methods.discovering import BRIEF, Discovering
@@ -95,7 +95,7 @@ class TOFU(Discovering, WithSources):
         self, model: nn.Module, splits: Sequence[GroupedData], seed: int, device: Device
     ) -> list[GroupedData]:
         """Take step T.1: cluster the target by the unstable feature."""
-        Inputs.join([each.x for each in (splits[0], *self.sources)])  # checks shapes
+        check_alike([each.x for each in (splits[0], *self.sources)])
         return discover.kmeans_clusters(
             self.encoder(model, seed=seed, device=device),
             splits,

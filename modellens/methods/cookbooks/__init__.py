@@ -1,6 +1,7 @@
 """Methods by name, with settings chosen for each task and profile."""
 
 from collections.abc import Callable
+from functools import partial
 
 from modellens._names import PROFILES, Profile, check_name, look_up
 from modellens.data import Task
@@ -11,6 +12,8 @@ __all__ = ["Recipe", "recipe", "recipes"]
 
 _BY_NAME: dict[str, Callable[[Task, Profile], dict[str, Recipe]]] = {
     "zigzag-transfer": transfer.zigzags,
+    # With only three colours, the paper's number of clusters will do.
+    "multi-source-mnist": partial(transfer.colours, clusters=2),
     "waterbirds": photos.birds,
     "skin-lesions": photos.lesions,
     "celeba": photos.faces,

@@ -66,7 +66,11 @@ WINNERS: dict[str, Changes] = {
         "group-dro": {"adjustment": 0.0},
         "camel-counterparts": {"weight": 1.0},
     },
-    "celeba": {},
+    "celeba": {
+        "balanced": {"weight_decay": 40.0},
+        "group-dro": {"weight_decay": 40.0, "adjustment": 2.0, "step_size": 0.1},
+        "camel": {"weight_decay": 40.0},
+    },
     "celeba-transfer": {
         **dict.fromkeys(["erm", "reuse-dann", "reuse-c-dann", "reuse-mmd"], STRONG),
         **dict.fromkeys(["finetune-pi", "eiil", "oracle", "dfr"], STRONG),

@@ -31,7 +31,7 @@ LIGHT: dict[str, Any] = {"lr": 0.003, "weight_decay": 0.5}
 STRONG: dict[str, Any] = {"lr": 0.01, "weight_decay": 2.0}
 
 
-def colours(task: Task, profile: Profile) -> dict[str, Recipe]:
+def colours(task: Task, profile: Profile, clusters: int = 6) -> dict[str, Recipe]:
     """Return the recipes for coloured digits, and other small images."""
     book = untuned(
         task, Settings(steps=500, batch_size=160, checks=10, **LIGHT), tiny_cnn
@@ -51,11 +51,9 @@ def colours(task: Task, profile: Profile) -> dict[str, Recipe]:
         "george": STRONG,
         "jtt": {"repeats": 30},
         # Weaker classifiers give cleaner cells, and two clusters often miss a colour.
-        "tofu": {"classifiers": replace(BRIEF, steps=40), "clusters": 6},
+        "tofu": {"classifiers": replace(BRIEF, steps=40), "clusters": clusters},
     }
     book |= {name: book[name].vary(**changes) for name, changes in winners.items()}
-    if task.name == "multi-source-mnist":  # with three colours, the paper's number
-        book["tofu"] = book["tofu"].vary(clusters=2)
     return sized(book, profile, tofu_cnn, weight_decay=0.01)
 
 
