@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any, Self
 
@@ -158,8 +158,9 @@ def _has_bfloat16() -> bool:
 
 def _fast(device: torch.device, enabled: bool = True) -> AbstractContextManager[object]:
     """Use 16-bit arithmetic on a CPU that has it, where it is over twice as fast."""
-    enabled = enabled and device.type == "cpu" and _has_bfloat16()
-    return torch.autocast("cpu", enabled=enabled)
+    if enabled and device.type == "cpu" and _has_bfloat16():
+        return torch.autocast("cpu")
+    return nullcontext()
 
 
 @cache

@@ -9,6 +9,7 @@ from torch.utils.data import TensorDataset
 
 import modellens as ml
 from modellens.cli import main
+from modellens.training.trainer import ClassifierLoop
 from modellens.workflow import translators
 
 HOSTILE = "<script>alert(1)</script>"
@@ -179,3 +180,28 @@ def test_the_search_passes_over_a_translator_that_changes_nothing(birds):
         ("swap", 1),
         ("idle", 0),
     ]
+
+
+def test_an_interrupted_patch_resumes_and_keeps_the_earlier_result(
+    points, tmp_path, monkeypatch
+):
+    def patch(steps):
+        return ml.patch(points, out=tmp_path, settings=ml.Settings(steps=steps))
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    patch(steps=3)
+    with monkeypatch.context() as changed:
+        changed.setattr(ml.CAMEL, "train", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            patch(steps=5)
+    assert ml.load(tmp_path).settings.steps == 3
+
+    taken, update = [], ClassifierLoop.update
+    monkeypatch.setattr(
+        ClassifierLoop, "update", lambda *a: taken.append(1) or update(*a)
+    )
+    patch(steps=5)
+    assert (len(taken), ml.load(tmp_path).settings.steps) == (5, 5)  # CAMEL's alone
+    assert len(list(tmp_path.iterdir())) == 3

@@ -306,7 +306,7 @@ def tofu() -> Iterator[Result | Shown]:
         "Figure 4",
         "A gap in Male of 14% for TOFU, and 2% for EIIL",
         17,
-        "TOFU's clusters follow eyeglasses, and its gap is no larger than EIIL's",
+        "The reverse: EIIL's gap is the larger",
         "sample",
         stand_in,
     )

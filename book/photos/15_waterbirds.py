@@ -172,7 +172,7 @@ claim("CAMEL's, with the swap", worst["camel"], 0.8, 0.93)
 # %% [markdown]
 # One seed cannot rank methods this close. Here are **stored** runs with three seeds, on
 # this backbone and on the older ResNet-18. Each method's weight decay and own
-# coefficients were tuned on validation data, GroupDRO's and CAMEL's over 16 settings
+# coefficients were tuned on validation data, GroupDRO's and CAMEL's over 32 settings
 # each. `camel-counterparts` uses the true swaps.
 
 
@@ -333,7 +333,9 @@ pd.crosstab(
 
 # %% [markdown]
 # And here is the paper's Table 2, as **stored** means of three seeds. The settings come
-# from chapter 17's faces, and were not tuned on birds.
+# from chapter 17's faces, with one exception. The source's classifiers train for only
+# five steps, and the embedding was adjusted to suit. With a hundred steps they stopped
+# following the place, and TOFU did no better than ERM.
 
 # %%
 both = stored("bird-transfer").pivot_table(
@@ -348,7 +350,11 @@ claim("How well the clusters match the place", quality, 0.3, 0.95)
 claim("Stored: TOFU's gain on the worst group", gain, 0.05, 0.4)
 
 # %% [markdown]
-# TOFU_PROSE
+# TOFU's clusters follow the place, though not cleanly, and it lifts the worst group
+# part of the way from ERM to the oracle. Transferring the source's features does
+# nothing. The average hardly moves, even for the oracle, since what the rare groups
+# gain the common ones lose. The paper's averages rise by over ten points, with a
+# network that is free to learn new features.
 #
 # ## When it fails
 #
@@ -389,7 +395,7 @@ claim("Stored: TOFU's gain on the worst group", gain, 0.05, 0.4)
 # move its accuracy, and what follows?</summary>
 #
 # By 2.6 points. Validation cannot rank methods that lie within a few points of each
-# other, and the best of 16 settings will look better there than it is.
+# other, and the best of 32 settings will look better there than it is.
 #
 # </details>
 #

@@ -159,7 +159,10 @@ ml.plots.show(
 )
 
 # %% [markdown]
-# LOOK_PROSE
+# Both translators can fade a patch out, though a rim is left. The CycleGAN is poor at
+# adding one, for the reason of chapter 5, and leaves the malignant images as they are.
+# The transplant lays a real patch on every image. Now we train on those copies. In the
+# figure, a long line is a model that a patch can fool.
 
 # %%
 for name in translators:
@@ -192,7 +195,13 @@ claim("With the CycleGAN", lost["camel-cyclegan"] / lost["erm"], 0.4, 0.95)
 claim("AUROC without patches holds", auroc["camel"] - auroc["erm"], -0.01, 0.04)
 
 # %% [markdown]
-# PATCHED_PROSE
+# With the transplant, most of the loss is gone, and the model tells patch-free lesions
+# apart no worse than before. The paper's way, with a small CycleGAN and no malignant
+# copies, does little more than GroupDRO.
+#
+# CAMEL's hollow dot lies a little to the left of ERM's. That is not a loss of skill.
+# ERM passes every benign lesion that has a patch for free, which lets it set a lower
+# threshold for the same specificity.
 #
 # The paper's Figure 1 makes the same point with Grad-CAM. Each map shows the evidence
 # for "benign" in a malignant image with a pasted patch. Under each is the answer.
@@ -251,7 +260,14 @@ claim("Stored: its AUROC without patches is no worse", kept, 0, 0.04)
 claim("Stored: yet ERM's overall AUROC is higher", flattered, 0.005, 0.06)
 
 # %% [markdown]
-# SELECTION_PROSE
+# Selecting by AUROC costs several points of the worst group for ERM and GroupDRO, and
+# buys almost no AUROC. It matters little to CAMEL with the transplant. The paper finds
+# the same direction, and larger costs: ERM's worst group falls from 66% to 53%.
+#
+# Now choose between *methods* by AUROC. You would pick one that misses most cancers
+# beside a patch, and reject the one that catches them. The worst group does not warn
+# you either: it is about the same for GroupDRO and CAMEL. Only the probe tells them
+# apart.
 #
 # ## When it fails
 #

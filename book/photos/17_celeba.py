@@ -120,7 +120,12 @@ claim(
 )
 
 # %% [markdown]
-# CAMEL_PROSE
+# ERM fails on blond men, as in the paper. Every method that uses the groups repairs
+# much of that, and they are too close to rank: the smallest test group has 44 faces.
+# The **stored** table above, with three seeds, agrees. CAMEL is level with GroupDRO,
+# where the paper has it ahead by under two points (83.9 against 82.2, with a fine-tuned
+# ResNet-50). Our CycleGAN is far too small to redraw a face, so its copies have little
+# to teach.
 #
 # Think, too, about what this translator is asked to do. "The same person, as a man" has
 # no true answer. A generator can only learn what the annotators' two heaps look like on
@@ -211,7 +216,10 @@ claim(
 )
 
 # %% [markdown]
-# HIDDEN_PROSE
+# TOFU is far ahead of ERM on nearly every attribute, as in the paper. But look at the
+# crosses. Random clusters do about as well. On these frozen features, TOFU's gain comes
+# from balancing the classes, and from little else. Without the control we would have
+# credited the clusters.
 #
 # ### What is in the clusters?
 #
@@ -235,10 +243,17 @@ picked = spread.index.isin([*top, "Male", "Arched_Eyebrows"])
 
 # %% tags=["nbval-check-output"]
 claim("TOFU's gap in Male", spread["tofu"]["Male"], 0, 0.2)
-claim("Its gap in Eyeglasses", spread["tofu"]["Eyeglasses"], 0.2, 1)
+claim("Its largest gap in any attribute", spread["tofu"].max(), 0, 0.25)
+claim("EIIL's gap in Male", spread["eiil"]["Male"], 0.1, 0.6)
 
 # %% [markdown]
-# CLUSTER_PROSE
+# The paper finds a gap in `Male` of 14 points for TOFU, and 2 for EIIL. That does not
+# appear here. No attribute stands out in TOFU's clusters, and EIIL's follow the gender
+# label more closely, because ERM's mistakes do.
+#
+# TOFU needs a source whose classifiers lean on the shortcut. Eyeglasses are easy to see
+# in these features, so ours may have little need of one. The paper's networks were also
+# free to learn new features, which a frozen backbone is not.
 #
 # ### All fifteen rivals
 #
@@ -277,7 +292,11 @@ claim(
 )
 
 # %% [markdown]
-# TABLE_PROSE
+# The pattern is the paper's in two respects. TOFU leads all fifteen, and reusing the
+# source's features is the worst idea of all. But the table falls into two groups, and
+# what divides them is whether a method happens to balance the classes. XRM, EIIL and
+# GEORGE do, and come near TOFU. The oracle does no better, since it works for one
+# attribute of the 38, from 50 blond men.
 #
 # ## When it fails
 #

@@ -128,7 +128,9 @@ claim("The recommended model's gain on the worst group", gain, 0.05, 0.5)
 claim("CAMEL's worst group", results["worst"]["camel"], 0.92, 1)
 
 # %% [markdown]
-# PATCH_PROSE
+# ERM fails where the stamp misleads, and the recommended model repairs most of that.
+# Read the cautions under the table. Our rare validation groups have eight images each,
+# so several methods can tie there. A tie goes to the later method in the list.
 #
 # The folder `patched` now holds `results.csv`, the model, and `report.html`. The report
 # is one file, which you can send to a colleague. Here it is. Check that the

@@ -19,21 +19,35 @@ from modellens.studies.base import Study
 from modellens.translate import Distortions, Pairing
 
 DECAYS = (1.0, 10.0, 40.0, 100.0)
+Coefficients = Mapping[str, list[dict[str, Any]]]
+
+
+def _pressures(*adjustments: float) -> list[dict[str, Any]]:
+    pairs = product(adjustments, (0.01, 0.1))
+    return [{"adjustment": a, "step_size": step} for a, step in pairs]
+
+
+def _weights(**others: float) -> list[dict[str, Any]]:
+    return [{"weight": weight, **others} for weight in (1.0, 5.0, 20.0, 80.0)]
+
+
 #: Four values of each method's own coefficients.
-OWN_COEFFICIENTS: dict[str, list[dict[str, Any]]] = {
-    "group-dro": [
-        {"adjustment": adjustment, "step_size": step_size}
-        for adjustment, step_size in product((0.0, 2.0), (0.01, 0.1))
-    ],
-    "camel": [{"weight": weight} for weight in (1.0, 5.0, 20.0, 80.0)],
+USUAL: Coefficients = {"group-dro": _pressures(0.0, 2.0), "camel": _weights()}
+#: Eight for birds, whose rare groups are so small that the adjustment matters to both.
+WIDE: Coefficients = {
+    "group-dro": _pressures(0.0, 1.0, 2.0, 4.0),
+    "camel": _weights(adjustment=1.0, step_size=0.01)
+    + _weights(adjustment=2.0, step_size=0.1),
 }
 
 
-def _grid(task: Task, book: Mapping[str, Recipe], **notes: str) -> Iterator[Trial]:
+def _grid(
+    task: Task, book: Mapping[str, Recipe], tried: Coefficients = USUAL, **notes: str
+) -> Iterator[Trial]:
     for name, recipe in book.items():
         if name != "dfr":  # which picks its own penalty
             family = "camel" if name.startswith("camel") else name
-            for decay, own in product(DECAYS, OWN_COEFFICIENTS.get(family, [{}])):
+            for decay, own in product(DECAYS, tried.get(family, [{}])):
                 changes = {"weight_decay": decay, **own}
                 yield Trial(task, name, recipe.vary(**changes), notes | changes)
 
@@ -64,7 +78,7 @@ def _face_book(profile: Profile) -> tuple[Task, dict[str, Recipe]]:
 def bird_tuning(profile: Profile) -> Iterator[Trial]:
     """Search every method's grid on birds, for each backbone."""
     for task, book, backbone in _bird_books(profile):
-        yield from _grid(task, book, backbone=backbone)
+        yield from _grid(task, book, WIDE, backbone=backbone)
 
 
 def lesion_tuning(profile: Profile) -> Iterator[Trial]:

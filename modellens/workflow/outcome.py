@@ -57,7 +57,10 @@ class Patched:
         """What a reader of the results should know."""
         notes = [f"{name} did not run: {why}." for name, why in self.skipped.items()]
         sizes = self.task.count_table().fillna(0)
-        for (label, subgroup), n in sizes[sizes["val"] < FEW].head(5).iterrows():
+        thin = sizes[sizes["val"] < FEW].sort_values(
+            "train", ascending=False, kind="stable"
+        )
+        for (label, subgroup), n in thin.head(5).iterrows():
             group = f"The group ({label}, {subgroup}) has"
             if not n.any():
                 notes.append(f"{group} no examples, so nothing here speaks for it.")

@@ -13,6 +13,7 @@ import pandas as pd
 from torch import nn
 
 from modellens import models
+from modellens._digests import digest
 from modellens._files import PathLike
 from modellens._names import Profile, check_name
 from modellens._runtime import Device, pick_device
@@ -22,6 +23,7 @@ from modellens.experiments import Trial, figures, heading
 from modellens.methods import CAMEL, DFR, ERM, Balanced, GroupDRO, Method, Recipe, Run
 from modellens.methods.cookbooks import photos
 from modellens.training import Checkpoints, Settings
+from modellens.training.checkpoints import describe
 from modellens.translate import Translator
 from modellens.workflow import translators
 from modellens.workflow.outcome import Patched
@@ -70,10 +72,7 @@ def patch(
     check_name("profile", profile, ("smoke", "quick"))
     if model is not None and backbone is not None:
         raise ValueError("Give a model or a backbone, and not both.")
-    device, stages = pick_device(device), None
-    if out is not None:
-        Path(out).mkdir(parents=True, exist_ok=True)
-        stages = Checkpoints(Path(out, "unfinished"))
+    device = pick_device(device)
     task = replace(_as_task(data, size, seed), profile=profile)
     train, val = (
         s.hide_annotations(keep_subgroups=True) for s in (task.train, task.val)
@@ -86,6 +85,14 @@ def patch(
     tunes = settings is None and models.frozen_backbone(untrained) is not None
     recipe = replace(recipe, settings=settings or recipe.settings)
     recipe = recipe.vary(steps=12) if profile == "smoke" else recipe
+
+    stages = None
+    if out is not None:  # named for the run, so that other arguments just start afresh
+        Path(out).mkdir(parents=True, exist_ok=True)
+        key = digest(
+            describe((train, val, untrained, recipe.settings, translator, seed))
+        )
+        stages = Checkpoints(Path(out, f"unfinished-{key}"))
 
     start = time.perf_counter()
     likely = (

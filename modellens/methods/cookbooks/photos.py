@@ -20,8 +20,9 @@ from modellens.methods.cookbooks import transfer
 from modellens.methods.cookbooks.base import Recipe
 from modellens.methods.cookbooks.transfer import LIGHT, STRONG
 from modellens.methods.dfr import DFR
+from modellens.methods.discovering import BRIEF
 from modellens.methods.patching import CAMEL
-from modellens.methods.sources import MMD
+from modellens.methods.sources import MMD, PI
 from modellens.models import pretrained
 from modellens.training import Settings
 from modellens.translate import (
@@ -143,11 +144,21 @@ def faces(task: Task, profile: Profile) -> dict[str, Recipe]:
 
 def with_sources(task: Task, profile: Profile) -> dict[str, Recipe]:
     """Return TOFU and its rivals, which train a dense layer on frozen features."""
-    network = RESNET_ENLARGED if task.name.startswith("birds") else RESNET
+    on_birds = task.name.startswith("birds")
+    network = RESNET_ENLARGED if on_birds else RESNET
     network = partial(UNTRAINED if profile == "smoke" else network, hidden=64)
     settings = Settings(steps=300, batch_size=128, checks=10, **LIGHT)
     book = transfer.untuned(task, settings, network)
     book |= {k: book[k].vary(**v) for k, v in WINNERS["celeba-transfer"].items()}
+    if on_birds and profile == "quick":
+        # Trained for longer, a classifier of so few birds stops following the place.
+        judges = replace(BRIEF, steps=5)
+        embedding = replace(BRIEF, steps=300, batch_size=32, weight_decay=30.0)
+        book["tofu"] = book["tofu"].vary(
+            classifiers=judges, embedding=embedding, margin=10.0
+        )
+        for name in ("reuse-pi", "finetune-pi", "multitask"):
+            book[name] = book[name].vary(learner=PI(classifiers=judges))
     return transfer.sized(book, profile, RESNET_50, lr=1e-4, weight_decay=0.01)
 
 
