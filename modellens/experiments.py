@@ -194,7 +194,7 @@ def _row(trial: Trial, seed: int, split: Split, outcome: Row | Exception) -> Row
     return heading(trial, seed, split) | outcome
 
 
-@dataclass
+@dataclass(eq=False)  # Dask hashes what it is given to call
 class Worker:
     """Takes some runs in turn, on one device. They share their fitted translators."""
 

@@ -76,7 +76,8 @@ ml.plots.show(
 )
 
 # %% [markdown]
-# BASE_PROSE
+# ERM is little better than a coin on birds in the unusual place. Balancing recovers
+# part of that, and GroupDRO and DFR most of it. Those two are the ones to beat.
 #
 # ## Two ways to move a bird
 #
@@ -165,9 +166,9 @@ table = pd.DataFrame(
 
 # %% tags=["nbval-check-output"]
 worst = table["test worst"]
-claim("ERM's worst group", worst["erm"], 0.3, 0.75)
-claim("GroupDRO's", worst["group-dro"], 0.78, 0.93)
-claim("CAMEL's, with the swap", worst["camel"], 0.8, 0.93)
+claim("ERM's worst group", worst["erm"], 0.38, 0.6)
+claim("GroupDRO's", worst["group-dro"], 0.76, 0.86)
+claim("CAMEL's, with the swap", worst["camel"], 0.76, 0.86)
 
 # %% [markdown]
 # One seed cannot rank methods this close. Here are **stored** runs with three seeds, on
@@ -192,17 +193,27 @@ ml.results.summarise(
 mean = study.groupby(["backbone", "method"])[["worst", "val_score"]].mean()
 best = mean.loc[mean["val_score"].idxmax(), "worst"]
 lead = mean["worst"].unstack().eval("camel - `group-dro`")
-claim("Stored: the worst group of validation's pick", best, 0.78, 0.95)
-claim("Stored: CAMEL's lead on its better backbone", lead.max(), 0.01, 0.15)
+claim("Stored: the worst group of validation's pick", best, 0.78, 0.86)
+claim("Stored: CAMEL's lead on ResNet-18", lead.get("resnet18", 0), 0.02, 0.07)
+claim("Stored: and on DINOv2", lead.get("dinov2-small", 0), -0.02, 0.02)
 
 # %% [markdown]
-# STORED_PROSE
+# Three things stand out. The backbone matters more than the method: DINOv2 lifts every
+# row. On ResNet-18, CAMEL beats GroupDRO by about four points, with either translator.
+# On DINOv2 the two tie on the worst group, and CAMEL is ahead only on the average. The
+# paper has CAMEL five points ahead (89.1 against 83.8), with a fine-tuned ResNet-50 on
+# the whole benchmark.
 #
-# ### Why GroupDRO needs so much weight decay
+# Be careful with these margins. Validation, with groups of about 40, prefers GroupDRO
+# on both backbones, and overrates it. Even the true swaps do no better than ours. And
+# we [widened the search once](../reference/methods.md#on-photographs), after CAMEL had
+# failed to win on this test split.
+#
+# ### Learning a rare group by heart
 #
 # The paper's Figure 4 follows the loss on landbirds over water, in training and in
-# validation. We train both methods with a light weight decay. Watch the distance
-# between each method's two lines.
+# validation. We give both methods a light weight decay and the same adjustment. Watch
+# the distance between each method's two lines.
 
 # %%
 rare = {"label": "landbird", "subgroup": "water"}
@@ -217,7 +228,8 @@ def fit_and_watch(name):
             loss = F.cross_entropy(logits, data.y).item()
             losses.setdefault((name, split), {})[step] = loss
 
-    recipe = book[name].vary(checks=10, weight_decay=1.0)
+    mild = {"weight_decay": 1.0, "adjustment": 1.0, "step_size": 0.01}
+    recipe = book[name].vary(checks=10, **mild)
     recipe.fit(task, on_check=record, **common)
 
 
@@ -242,9 +254,9 @@ claim("GroupDRO overfits it more", gap["group-dro"] - gap["camel"], 0.05, 1)
 
 # %% [markdown]
 # GroupDRO sees the same few dozen birds again and again, and learns them by heart. Once
-# their loss is near zero, it has no reason to care about the group. Only strong decay
-# prevents that. CAMEL's consistency loss draws on *every* training bird, since each has
-# a copy in the other place.
+# their loss is near zero, it has no reason to care about the group. That is why its
+# tuned recipe needs more decay and a large adjustment. CAMEL's consistency loss draws
+# on *every* training bird, since each has a copy in the other place.
 #
 # ## Where does it look?
 #
@@ -286,14 +298,17 @@ for name, heat in maps.items():
 claim("CAMEL looks at the bird more", share["camel"] - share["erm"], 0.02, 0.5)
 
 # %% [markdown]
-# CAM_PROSE
+# The patched model puts more of its evidence on the bird. Much still lies elsewhere,
+# for all three. A transformer mixes its patches at every layer, so a patch of sky may
+# well carry news of the bird.
 #
 # ## Which copies, and which loss?
 #
 # The paper's Table 4 tries other copies, as [chapter
 # 8](../patching/08_what_matters_in_camel.ipynb) did on digits. These runs are
-# **stored**, and use ResNet-18. Its weights of 20, 50 and 200 are our 80, 200 and 800.
-# The last two columns replace the loss, as on the right of its Figure 4.
+# **stored**. They use ResNet-18 and a mild adjustment, so that the copies have to do
+# the work. The paper's weights of 20, 50 and 200 are our 80, 200 and 800. The last two
+# columns replace the loss, as on the right of its Figure 4.
 
 # %%
 ablations = stored("bird-ablations")
@@ -305,11 +320,14 @@ grid = ablations.pivot_table(
 # %% tags=["nbval-check-output"]
 usual = grid["camel"].max(axis=1)
 forms = grid.xs(20, axis=1, level="weight").loc["swap"]
-claim("Stored: swaps beat pairing", usual["swap"] - usual["pairing"], 0.02, 0.3)
+claim("Stored: swaps beat pairing", usual["swap"] - usual["pairing"], 0.08, 0.2)
 claim("Stored: the form matters little", forms.max() - forms.min(), 0, 0.04)
 
 # %% [markdown]
-# ABLATION_PROSE
+# As in the paper, pairing is the worst source of copies, and distortions break down at
+# the highest weight. The translators hold up better there. But at a moderate weight,
+# plain distortions are as good as either translator, and the paper's loss has no edge
+# over the other two forms.
 #
 # ## TOFU between two bird tasks
 #
@@ -370,8 +388,9 @@ claim("Stored: TOFU's gain on the worst group", gain, 0.05, 0.4)
 #
 # - On a frozen backbone, features and copies are computed once, and a method then
 #   trains in a second.
-# - A well-tuned GroupDRO is a strong baseline, but it leans on weight decay.
-# - A translator that uses what you know of the subgroup beats a small CycleGAN.
+# - A better backbone does more than a better loss, and a well-tuned GroupDRO is hard to
+#   beat.
+# - Copies that look better need not train better. Measure, and keep the baselines.
 #
 # ## Check yourself
 #

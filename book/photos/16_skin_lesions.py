@@ -122,8 +122,8 @@ claim("Every baseline loses much", table["lost"].min(), 0.25, 0.7)
 
 # %% [markdown]
 # With a patch in the picture, ERM misses most of the cancers that it would have caught.
-# Reweighing helps only a little, and it cannot do more. To weigh a group, it needs
-# examples. "A patch means benign" has no counter-example in any split.
+# GroupDRO helps a little, and balancing and DFR not at all. To weigh a group, they need
+# examples of it. "A patch means benign" has no counter-example in any split.
 #
 # `plain_auroc` is the AUROC on images without a patch. It is lower than the one in the
 # report, because the shortcut flatters that one.
@@ -189,9 +189,9 @@ ml.plots.show(
 )
 
 # %% tags=["nbval-check-output"]
-lost, auroc = table["lost"], table["plain_auroc"]
-claim("CAMEL's loss, as a share of ERM's", lost["camel"] / lost["erm"], 0, 0.5)
-claim("With the CycleGAN", lost["camel-cyclegan"] / lost["erm"], 0.4, 0.95)
+lost, auroc = table["lost"] / table["lost"]["erm"], table["plain_auroc"]
+claim("CAMEL's loss, as a share of ERM's", lost["camel"], 0, 0.5)
+claim("With the CycleGAN", lost["camel-cyclegan"], 0.4, 0.95)
 claim("AUROC without patches holds", auroc["camel"] - auroc["erm"], -0.01, 0.04)
 
 # %% [markdown]

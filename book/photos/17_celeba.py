@@ -81,8 +81,8 @@ reports = {
 }
 ml.plots.show(
     ml.plots.group_accuracy(reports),
-    alt="Accuracy in four groups. ERM is low on blond men, whose intervals are the "
-    "widest. The other methods are more even, and overlap each other.",
+    alt="Accuracy in four groups. ERM is low on the two rare ones, above all on "
+    "blond men. The other methods are more even, and overlap each other.",
 )
 
 # %%
@@ -120,7 +120,7 @@ claim(
 )
 
 # %% [markdown]
-# ERM fails on blond men, as in the paper. Every method that uses the groups repairs
+# ERM fails on both, and most on blond men. Every method that uses the groups repairs
 # much of that, and they are too close to rank: the smallest test group has 44 faces.
 # The **stored** table above, with three seeds, agrees. CAMEL is level with GroupDRO,
 # where the paper has it ahead by under two points (83.9 against 82.2, with a fine-tuned

@@ -47,11 +47,12 @@ UNTRAINED = partial(pretrained, backbone="test_resnet", frozen=True, weights=Fal
 RESNET_50 = partial(pretrained, backbone="resnet50.tv_in1k")
 
 STRONGEST = {"weight_decay": 100.0}
+EAGER = {"weight_decay": 40.0, "adjustment": 2.0, "step_size": 0.1}
 #: What each method's tuning changed, by task.
 WINNERS: dict[str, Changes] = {
     "waterbirds": {
         "balanced": STRONGEST,
-        "group-dro": {"adjustment": 2.0, "step_size": 0.1},
+        "group-dro": {"weight_decay": 10.0, "adjustment": 4.0},
         "camel": {"weight_decay": 40.0},
         "camel-cyclegan": STRONGEST,
         "camel-counterparts": STRONGEST,
@@ -59,9 +60,9 @@ WINNERS: dict[str, Changes] = {
     "waterbirds-resnet": {
         "balanced": STRONGEST,
         "group-dro": {"adjustment": 2.0, **STRONGEST},
-        "camel": {"weight": 80.0, **STRONGEST},
-        "camel-cyclegan": {"weight": 20.0, **STRONGEST},
-        "camel-counterparts": {"weight": 20.0, **STRONGEST},
+        "camel": {"weight": 1.0, **EAGER},
+        "camel-cyclegan": EAGER,
+        "camel-counterparts": {"weight": 1.0, **EAGER},
     },
     "skin-lesions": {
         "group-dro": {"adjustment": 0.0},
@@ -69,7 +70,7 @@ WINNERS: dict[str, Changes] = {
     },
     "celeba": {
         "balanced": {"weight_decay": 40.0},
-        "group-dro": {"weight_decay": 40.0, "adjustment": 2.0, "step_size": 0.1},
+        "group-dro": EAGER,
         "camel": {"weight_decay": 40.0},
     },
     "celeba-transfer": {
