@@ -137,7 +137,7 @@ claim("Every baseline loses much", table["lost"].min(), 0.25, 0.7)
 # We also try a **variant**. An *opaque* transplant learns from the same benign images
 # which pixels are patch, and lifts those off. It then pastes them on any image,
 # malignant ones included. This assumes that a patch does not change a diagnosis, which
-# we know and the data does not. Look at the last four columns.
+# we know and the data does not. Look at the last two columns.
 
 # %%
 translators = {
@@ -146,7 +146,7 @@ translators = {
 }
 
 # %% tags=["shows-data"]
-sample = task.val.balanced(4, seed=seed)[2:]
+sample = task.val.balanced(4, seed=seed)[2:10]
 other = torch.arange(len(sample)), 1 - sample.z
 rows = {t.name: t.copies(sample, **common)[other] for t in translators.values()}
 ml.plots.show(
@@ -154,14 +154,14 @@ ml.plots.show(
         {"original": sample.x[:], **rows},
         captions={"transplant": sample.labels},
     ),
-    alt="Ten lesions and their copies in the other subgroup. The CycleGAN leaves "
+    alt="Eight lesions and their copies in the other subgroup. The CycleGAN leaves "
     "malignant ones alone. The transplant gives them a patch.",
 )
 
 # %% [markdown]
-# Both translators can fade a patch out, though a rim is left. The CycleGAN is poor at
-# adding one, for the reason of chapter 5, and leaves the malignant images as they are.
-# The transplant lays a real patch on every image. Now we train on those copies. In the
+# The CycleGAN greys a patch over, and hardly ever adds one, for the reason of chapter
+# 5. It leaves the malignant images as they are. The transplant takes a patch off, but
+# for its rim, and lays a real one on any image. Now we train on those copies. In the
 # figure, a long line is a model that a patch can fool.
 
 # %%
@@ -203,7 +203,7 @@ claim("AUROC without patches holds", auroc["camel"] - auroc["erm"], -0.01, 0.04)
 # ERM passes every benign lesion that has a patch for free, which lets it set a lower
 # threshold for the same specificity.
 #
-# The paper's Figure 1 makes the same point with Grad-CAM. Each map shows the evidence
+# The paper's Figure 1 looks at this with Grad-CAM. Each map shows the evidence
 # for "benign" in a malignant image with a pasted patch. Under each is the answer.
 
 # %%
@@ -221,8 +221,8 @@ ml.plots.show(
         heat={name: heat[:8] for name, heat in maps.items()},
         captions=answers,
     ),
-    alt="Eight malignant lesions with a patch. ERM's evidence for benign lies on the "
-    "patch more often than CAMEL's.",
+    alt="Eight malignant lesions with a patch. Both maps mostly lie on the patch, but "
+    "ERM answers benign and CAMEL malignant.",
 )
 
 # %% tags=["nbval-check-output"]
@@ -231,8 +231,10 @@ share = {k: (v * on_patch).sum() / v.sum() for k, v in maps.items()}
 claim("ERM looks at the patch more", share["erm"] - share["camel"], 0.01, 0.3)
 
 # %% [markdown]
-# The maps are coarse, since this backbone sees a grid of only three by three. Still,
-# more of ERM's evidence lies on the patch.
+# The answers differ far more than the maps. Each map is scaled to its own maximum, and
+# in a malignant image little else speaks for "benign", so even a faint reliance lights
+# the patch up. A map shows *where* the evidence is. Only the probe shows how much it
+# weighs.
 #
 # ## Choose by AUROC, or by the worst group?
 #

@@ -38,21 +38,22 @@ folder = Path(scratch.name)
 # %% [markdown]
 # ## A folder and a table
 #
-# We need some data to call ours. Say that two offices scanned handwritten threes, fives
-# and eights. One office stamps its scans, and it handled nearly all the fives. The next
-# cell writes that story as image files. With real data, skip it.
+# We need some data to call ours. Say that two offices made blurry scans of handwritten
+# fours, sevens and nines. One office stamps its scans, and it handled nearly all the
+# nines. The next cell writes that story as image files. With real data, skip it.
 
 # %%
 rng = np.random.default_rng(seed)
 pixels, digits = ml.data.load_mnist("train")
-each = 60 if profile == "smoke" else 1200
+each = 150 if profile == "smoke" else 2000
 rows = []
-for digit, name in {3: "three", 5: "five", 8: "eight"}.items():
+for digit, name in {4: "four", 7: "seven", 9: "nine"}.items():
     for i, scan in enumerate(pixels[digits == digit][:each]):
-        split = "test" if i < each / 3 else "train"
-        usual = i % 2 if split == "test" else i % 20 > 0
-        stamped = bool(usual) == (name == "five")
+        split = "test" if i < each / 5 else "train"
+        usual = i % 2 if split == "test" else i % 40 > 0
+        stamped = bool(usual) == (name == "nine")
         image = Image.fromarray(scan.numpy().squeeze())
+        image = image.resize((8, 8)).resize((28, 28))
         if stamped:
             left, top = rng.integers(0, 12, 2)
             ImageDraw.Draw(image).ellipse(
@@ -76,7 +77,7 @@ table.sample(4, random_state=seed)
 task = ml.data.from_table(folder / "images.csv", seed=seed)
 ml.plots.show(
     ml.plots.examples(task.train, 12),
-    alt="Six rows of digits: eights, fives and threes, plain and stamped with a ring.",
+    alt="Six rows of digits: fours, nines and sevens, plain and stamped with a ring.",
 )
 task.count_table()
 
@@ -124,8 +125,8 @@ modellens(f"patch images.csv --out patched {options}")
 results = ml.results.read(folder / "patched/results.csv").set_index("method")
 chosen = results["recommended"].idxmax()
 gain = results["worst"][chosen] - results["worst"]["erm"]
-claim("The recommended model's gain on the worst group", gain, 0.05, 0.5)
-claim("CAMEL's worst group", results["worst"]["camel"], 0.92, 1)
+claim("The recommended model's gain on the worst group", gain, 0.08, 0.4)
+claim("CAMEL's worst group", results["worst"]["camel"], 0.82, 0.96)
 
 # %% [markdown]
 # ERM fails where the stamp misleads, and the recommended model repairs most of that.
@@ -149,7 +150,7 @@ HTML(
 
 # %%
 model = ml.load(folder / "patched")
-model.predict([folder / "three-0.png", folder / "five-0.png"])
+model.predict([folder / "four-0.png", folder / "nine-0.png"])
 
 # %% [markdown]
 # ## Predictions alone
