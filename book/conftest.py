@@ -23,6 +23,5 @@ def pytest_collection_modifyitems(items: list[Any]) -> None:
             reason = f"There is no folder {folders[0]} under MODELLENS_DATA."
             item.add_marker(pytest.mark.skip(reason=reason))
         elif not (found / "SAMPLE.txt").exists():
-            item.options["check"] = (
-                False  # the claims have no verdict on other data
-            )
+            # The claims have no verdict on other data.
+            item.options["check"] = False

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
         translate,
     )
     from modellens.data import GroupedData, Task
-    from modellens.experiments import compare
+    from modellens.experiments import FailedRunWarning, compare
     from modellens.methods import (
         CAMEL,
         CDAT,
@@ -60,7 +60,12 @@ if TYPE_CHECKING:
         recipes,
     )
     from modellens.metrics import evaluate
-    from modellens.report import GroupReport, group_report, paired_difference
+    from modellens.report import (
+        GroupReport,
+        ReportWarning,
+        group_report,
+        paired_difference,
+    )
     from modellens.tables import audit
     from modellens.training import Checkpoints, Settings, Trainer
     from modellens.workflow import Patched, patch
@@ -88,6 +93,7 @@ __all__ = [
     "Balanced",
     "Checkpoints",
     "Discovering",
+    "FailedRunWarning",
     "Finetune",
     "GroupDRO",
     "GroupReport",
@@ -98,6 +104,7 @@ __all__ = [
     "OnGroupLabels",
     "Patched",
     "Recipe",
+    "ReportWarning",
     "Reuse",
     "Run",
     "Settings",

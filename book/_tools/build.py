@@ -61,8 +61,7 @@ def add_runs(runs: Path, sources: Path) -> list[dict[str, Any]]:
     page.write_text(reproduction.refreshed(page.read_text("utf-8"), runs), "utf-8")
     chapters = []
     for path in sorted(runs.glob("*.ipynb")):
-        # Beside its chapter, so that its links work, and with a title that says what it
-        # is.
+        # It goes beside its chapter, so that its links work.
         home = find(path.stem.partition("_")[0]).parent.relative_to(ROOT)
         notebook, name = nbformat.read(path, 4), f"{path.stem}_{runs.name}"
         note = f"> The outputs are from `{runs.name}`. The text describes `quick`."

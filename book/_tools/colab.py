@@ -11,8 +11,7 @@ import nbformat
 from book._tools.execute import ROOT
 from nbformat import NotebookNode
 
-#: The branch that the publishing workflow puts these copies on. Colab's buttons open
-#: it.
+#: The branch that the publishing workflow puts these copies on, for Colab's buttons.
 BRANCH = "colab"
 RELATIVE_LINK = re.compile(r"\]\((?![a-z]+:|#)([^)#\s]+)(#[^)\s]*)?\)")
 

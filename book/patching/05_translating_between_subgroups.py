@@ -337,8 +337,9 @@ claim("It does little better than doing nothing", error / do_nothing, 0.75, 1.1)
 # %% [markdown]
 # No amount of erasing turns a digit over. A CycleGAN assumes less, and is the one to
 # try for a change of colour, texture or background, though it too is poor at changing
-# shapes. If no translator passes your inspection, use a method from
-# [chapter 3](../seeing/03_training_for_the_worst_group.ipynb), which needs none.
+# shapes. [Chapter 15](../photos/15_waterbirds.ipynb) tries it on backgrounds. If no
+# translator passes your inspection, use a method from [chapter
+# 3](../seeing/03_training_for_the_worst_group.ipynb), which needs none.
 #
 # On real data you will have no true counterparts, and so no `error`. You will still
 # have `change`, `variety` and your eyes.

@@ -360,8 +360,9 @@ claim("Stored: a perfect translator adds little more", room, -0.002, 0.01)
 # - **It needs subgroup labels,** and some examples of each subgroup within one class.
 #
 # Start with balanced ERM, GroupDRO or DFR. Patch when the rare groups are too small for
-# those, and when you can see that the translations are good.
-# [Chapter 8](08_what_matters_in_camel.ipynb) measures where that line lies.
+# those, and when you can see that the translations are good. [Chapter
+# 8](08_what_matters_in_camel.ipynb) measures where that line lies, and [Part
+# IV](../photos/15_waterbirds.ipynb) asks the same of photographs.
 #
 # ## Summary
 #

@@ -51,9 +51,8 @@ translators = {"good": good, "poor": poor}
 shown = task.test.where(subgroup="zigzag").balanced(6)
 sets = {"true": shown.counterparts[:]}
 for name, translator in translators.items():
-    sets[name] = translator.fit(task.train, seed=seed, device=device).copies(
-        shown
-    )
+    translator.fit(task.train, seed=seed, device=device)
+    sets[name] = translator.copies(shown)
 rows = {
     f"{k}, {to}": v[:, z]
     for k, v in sets.items()

@@ -187,8 +187,9 @@ claim("And closer than GroupDRO's", gap["camel"] / gap["group-dro"], -0.1, 0.95)
 # %% [markdown]
 # All three end up fitting the rare group's 100 training images. They differ in how much
 # of that carries over: CAMEL's validation loss ends lowest, at about half the others'.
-# The paper's Figure 4 shows a much starker contrast, on birds. Here strong weight decay
-# already does part of the job for GroupDRO.
+# The paper's Figure 4 shows a much starker contrast, on the birds of [chapter
+# 15](../photos/15_waterbirds.ipynb). Here strong weight decay already does part of the
+# job for GroupDRO.
 #
 # ## The weight
 #
@@ -239,9 +240,8 @@ paper = paper.query("setting == 'lambda=5' and metric == 'robust_acc'")
 names = {"heuristic_augmentation": "distortions", "CAMEL": "cyclegan"}
 paper = paper.set_index("method")["value"].rename(names)
 best = by_copies.max(axis=1).sort_values()
-by_copies.loc[best.index].round(1).assign(paper=paper).astype("string").fillna(
-    ""
-)
+by_copies = by_copies.loc[best.index].round(1)
+by_copies.assign(paper=paper).astype("string").fillna("")
 
 # %% tags=["nbval-check-output"]
 claim(
@@ -379,7 +379,8 @@ claim("Stored: and they harm GroupDRO", change[order[3]], -10, -2)
 #
 # Last, we vary the problem. As the correlation rises, the rare groups shrink: from
 # 2,500 training examples each, to 500, 100 and 20. Watch the distance between CAMEL and
-# the best of the others. This study is not in the paper.
+# the best of the others. This study is not in the paper. It also has [a page with a
+# slider](../reference/explorer.md).
 
 # %%
 sweep = stored("correlation")

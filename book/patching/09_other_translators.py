@@ -238,9 +238,8 @@ table.round(1).astype("string").fillna("")
 
 # %%
 paper = ml.results.published("camel", table=11).query("metric == 'robust_acc'")
-paper.pivot_table("value", ["dataset", "setting"], "method").astype(
-    "string"
-).fillna("")
+paper = paper.pivot_table("value", ["dataset", "setting"], "method")
+paper.astype("string").fillna("")
 
 # %% tags=["nbval-check-output"]
 gain = (table["patching"] - table["augmentation"]).dropna()

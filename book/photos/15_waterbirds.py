@@ -250,7 +250,7 @@ ml.plots.show(
 
 # %% tags=["nbval-check-output"]
 gap = curves.iloc[-1].unstack().eval("val - train")
-claim("GroupDRO overfits it more", gap["group-dro"] - gap["camel"], 0.05, 1)
+claim("GroupDRO overfits it more", gap["group-dro"] - gap["camel"], 0.05, 0.4)
 
 # %% [markdown]
 # GroupDRO sees the same few dozen birds again and again, and learns them by heart. Once
@@ -295,7 +295,7 @@ for name, heat in maps.items():
 (100 * share).round(1).rename("%").to_frame()
 
 # %% tags=["nbval-check-output"]
-claim("CAMEL looks at the bird more", share["camel"] - share["erm"], 0.02, 0.5)
+claim("CAMEL looks at the bird more", share["camel"] - share["erm"], 0.05, 0.25)
 
 # %% [markdown]
 # The patched model puts more of its evidence on the bird. Much still lies elsewhere,
@@ -364,8 +364,8 @@ both = stored("bird-transfer").pivot_table(
 # %% tags=["nbval-check-output"]
 quality = ml.metrics.cluster_quality(found, transfer.train)["v_measure"]
 gain = (both.loc["tofu"] - both.loc["erm"])["worst"].mean()
-claim("How well the clusters match the place", quality, 0.3, 0.95)
-claim("Stored: TOFU's gain on the worst group", gain, 0.05, 0.4)
+claim("How well the clusters match the place", quality, 0.3, 0.7)
+claim("Stored: TOFU's gain on the worst group", gain, 0.1, 0.2)
 
 # %% [markdown]
 # TOFU's clusters follow the place, though not cleanly, and it lifts the worst group
@@ -463,8 +463,8 @@ def on_grey(x, mask):
 # %% tags=["check"]
 assert on_grey(torch.ones(1, 1, 2, 2), a).flatten().tolist() == [1, 1, 1, 0.5]
 before, after = (
-    ml.evaluate(runs["erm"].model, data, device=device).average
-    for data in (unusual, unusual.with_inputs(on_grey(unusual.x[:], masks)))
+    (runs["erm"].predict(x, device=device) == unusual.labels).mean()
+    for x in (unusual, on_grey(unusual.x[:], masks))
 )
 print(f"Correct. On unusual birds ERM goes from {before:.0%} to {after:.0%}.")
 

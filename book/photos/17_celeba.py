@@ -267,9 +267,9 @@ everything = stored("celeba-transfer")
 table = ml.results.summarise(
     everything, ["hidden_worst", "hidden_balanced"], by=["method"]
 ).drop(columns="seeds")
-table.columns = ["worst group", "sd", "mean group"][
-    :: 1 if "sd" in table else 2
-]
+table = table.rename(
+    columns={"hidden_worst": "worst group", "hidden_balanced": "mean group"}
+)
 
 paper = ml.results.published("tofu", table=3).query("setting == 'average'")
 paper["method"] = paper["method"].str.lower().str.replace("_", "-")

@@ -3,9 +3,8 @@
 #
 # **You have a folder of images and a suspicion. What do you type?**
 #
-# You will go from a folder and a table to a report and a patched model, then audit a
-# file of predictions, and then do the same with a module and a `Dataset` of your own.
-# You will also learn how much validation data a choice between methods needs.
+# You will go from a folder and a table to a report and a patched model. Then you will
+# audit a file of predictions, and patch a module of your own.
 #
 # You need only [chapter 1](../seeing/01_right_for_the_wrong_reason.ipynb). The chapter
 # takes about three minutes on two CPU cores, and downloads nothing.
@@ -268,25 +267,30 @@ claim(
 #
 # ## Exercises
 #
-# **1. How many labels do you need?** A 95% interval reaches about
-# $2\sqrt{p(1-p)/n}$ to either side of an accuracy $p$. Return the $n$ that brings it
-# down to a given margin. For 90% and five points, expect 144.
+# **1. Keep each writer together.** Suppose that every ten scans came from one person.
+# Given a Series of those writers, return a Series that says "test" for all the scans of
+# a fifth of them, and "train" for the rest. It could be the table's `split` column.
 
 
 # %% tags=["exercise"]
-def examples_needed(accuracy, margin):
-    """Return a whole number."""
+def split_by_writer(writers):
+    """Return a Series of "train" and "test", with the same index."""
 
 
 # %% tags=["solution"]
-def examples_needed(accuracy, margin):
-    """Return a whole number."""
-    return round(4 * accuracy * (1 - accuracy) / margin**2)
+def split_by_writer(writers):
+    """Return a Series of "train" and "test", with the same index."""
+    chosen = writers.drop_duplicates().sample(frac=0.2, random_state=seed)
+    return writers.isin(chosen).map({True: "test", False: "train"})
 
 
 # %% tags=["check"]
-assert [examples_needed(0.9, 0.05), examples_needed(0.5, 0.1)] == [144, 100]
-print(f"Correct. Two points take {examples_needed(0.9, 0.02)} in each group.")
+writers = pd.Series(table.index // 10)
+splits = split_by_writer(writers)
+assert (splits.groupby(writers).nunique() == 1).all()
+assert abs((splits == "test").mean() - 0.2) < 0.01
+print("Correct. Does every group still have examples on both sides?")
+pd.crosstab([table["label"], table["subgroup"]], splits.rename("split"))
 
 # %% [markdown]
 # **2. A subgroup without labelling.** Some suspicions can be computed. Return "heavy"

@@ -200,7 +200,8 @@ claim("One model's averages are far apart", spread, 0.06, 0.2)
 #
 # Perhaps a zigzag just makes a digit hard to read. We can test that. Train again on
 # data in which zigzags are just as common, but fall evenly on both classes. If the
-# zigzag itself is the trouble, the zigzag groups will stay low.
+# zigzag itself is the trouble, the zigzag groups will stay low. To save time, `short`
+# cuts the recipe to 500 steps.
 
 # %%
 fair_task = ml.data.mnist_correlation(correlation=0.0, profile=profile)
@@ -290,7 +291,8 @@ ml.evaluate(erm.model, task.val, device=device)
 #   is usually an unlucky one. Read the intervals along with it.
 #
 # A report does not need a PyTorch model. `ml.group_report(labels, predictions,
-# subgroup=subgroups)` works on the predictions of anything.
+# subgroup=subgroups)` works on the predictions of anything, and [chapter
+# 18](../photos/18_your_own_data.ipynb) does the same for a CSV file.
 #
 # ## Summary
 #

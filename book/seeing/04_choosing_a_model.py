@@ -115,9 +115,8 @@ checkpoints = pd.DataFrame(rows).assign(last=lambda table: table["step"])
 # Here is one run of GroupDRO. Which of the validation curves moves with the truth?
 
 # %%
-run = checkpoints.query("method == 'group-dro' and seed == @seed").set_index(
-    "step"
-)
+run = checkpoints.query("method == 'group-dro' and seed == @seed")
+run = run.set_index("step")
 lines = {"true worst group": run["truth"]}
 lines |= {
     f"val {rule}": run[rule] for rule in ("worst-group", "average", "auroc")

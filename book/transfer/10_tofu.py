@@ -33,11 +33,6 @@ task = ml.data.colored_mnist(source_digits, target_digits, profile=profile)
 common = {"seed": seed, "device": device}
 
 
-def shuffled(data):
-    rng = torch.Generator().manual_seed(seed)
-    return data[torch.randperm(len(data), generator=rng)]
-
-
 def accuracy(model):
     return ml.evaluate(model, task.test, device=device).average
 
@@ -78,8 +73,9 @@ print(
 )
 
 # %% [markdown]
-# That is below the 20% of a blind guess. Nothing in the target's data says that the
-# colour is the wrong thing to use. We need evidence from elsewhere.
+# That is below the 20% of a blind guess. The colour is a shortcut, or as this part of
+# the field often says, a **bias**. Nothing in the target's data says that it is the
+# wrong thing to use. We need evidence from elsewhere.
 #
 # ## A source task
 #
@@ -124,7 +120,7 @@ classifiers = ml.discover.environment_classifiers(
 )
 partitions = ml.discover.partitions(classifiers, source, device=device)
 
-one_label = shuffled(partitions["E1", "E2"]).where(label=source.class_names[1])
+one_label = partitions["E1", "E2"].shuffled().where(label=source.class_names[1])
 sides = {side: one_label.where(subgroup=side) for side in ("right", "wrong")}
 ml.plots.show(
     ml.plots.image_rows({k: v.x[:12] for k, v in sides.items() if len(v)}),
@@ -229,7 +225,7 @@ train, val = ml.discover.kmeans_clusters(
 )
 label = train.class_names[1]
 ml.plots.show(
-    ml.plots.examples(shuffled(train).where(label=label)),
+    ml.plots.examples(train.shuffled().where(label=label)),
     alt="The six clusters of one class. The large ones are green, and each small "
     "one has one of the other colours.",
 )

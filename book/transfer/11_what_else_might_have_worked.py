@@ -14,9 +14,8 @@
 profile = "quick"  # or "smoke", for a test; or "paper", for a GPU
 seed = 0
 device = "auto"
-automatic = (
-    "eiil,jtt,lff"  # to run live; also "george", "xrm", "m-ada", "dg-mmld"
-)
+# The methods to run live. There are also "george", "xrm", "m-ada" and "dg-mmld".
+automatic = "eiil,jtt,lff"
 rerun = False  # True repeats the stored studies, in about 20 minutes
 
 # %%
@@ -193,12 +192,7 @@ ml.plots.show(
 mean = everything.groupby("method")["average"].mean()
 transferred = mean.filter(regex="reuse|finetune|multitask")
 found = mean[["eiil", "george", "jtt", "xrm", "lff"]]
-claim(
-    "The automatic methods work",
-    live.min(),
-    0.55,
-    0.75,
-)
+claim("The automatic methods work", live.min(), 0.55, 0.75)
 claim("Stored: all nine transfers fail", transferred.max(), 0.08, 0.3)
 claim("Stored: finding hard examples works", found.min(), 0.55, 0.75)
 claim(
@@ -211,7 +205,7 @@ claim("Stored: LfF leads TOFU", mean["lff"] - mean["tofu"], 0.01, 0.05)
 # *styles* of image, and here every style is already in the training data. But all five
 # methods that look for hard examples recover most of the loss, and **LfF beats TOFU**.
 # The paper runs these methods only on photographs of faces, where it finds them well
-# behind.
+# behind. [Chapter 17](../photos/17_celeba.ipynb) repeats that comparison.
 #
 # ## Which feature is the bias?
 #

@@ -26,7 +26,6 @@ from dataclasses import replace
 import modellens as ml
 import pandas as pd
 import torch
-from modellens.report import ReportWarning
 from sklearn.metrics import mutual_info_score
 
 claim = ml.notebook.start(
@@ -57,7 +56,7 @@ judges = ml.discover.environment_classifiers(
     network, source, tofu.classifiers, **common
 )
 split = ml.discover.partitions(judges, source, device=device)["E1", "E2"]
-split = split[torch.randperm(len(split), generator=torch.manual_seed(seed))]
+split = split.shuffled()
 parts = {"one label": split[split.y == 0], "all labels": split}
 rows = {
     f"{name}, {side}": part.where(subgroup=side)
@@ -104,9 +103,8 @@ def distances(rows, size):
 
     def z_bar(side):
         pool = z[rows & side].float()
-        return pool[torch.randint(len(pool), (300, size), generator=rng)].mean(
-            1
-        )
+        picks = torch.randint(len(pool), (300, size), generator=rng)
+        return pool[picks].mean(1)
 
     anchor = z_bar(right)
     return [
@@ -191,9 +189,7 @@ ml.plots.show(
 # %%
 def v_measure(truth, found):
     shared = mutual_info_score(truth, found)
-    entropies = mutual_info_score(truth, truth) + mutual_info_score(
-        found, found
-    )
+    entropies = sum(mutual_info_score(each, each) for each in (truth, found))
     return 2 * shared / entropies
 
 
@@ -293,7 +289,7 @@ train, val = ml.discover.kmeans_clusters(
 )
 scores = []
 # An early checkpoint may give one answer to everything.
-warnings.simplefilter("ignore", ReportWarning)
+warnings.simplefilter("ignore", ml.ReportWarning)
 
 
 def note(step, model):

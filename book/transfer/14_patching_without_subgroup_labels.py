@@ -43,15 +43,8 @@ common = {"seed": seed, "device": device}
 # %%
 train, val = task.train.hide_annotations(), task.val.hide_annotations()
 (source,) = task.sources
-
-
-def shuffled(data):
-    rng = torch.Generator().manual_seed(seed)
-    return data[torch.randperm(len(data), generator=rng)]
-
-
 rows = {
-    f"{name}:\n{label}": shuffled(data).where(label=label).x[:10]
+    f"{name}:\n{label}": data.shuffled().where(label=label).x[:10]
     for name, data in {"source": source, "target": train}.items()
     for label in data.class_names
 }
@@ -121,7 +114,7 @@ pd.concat(
 
 # %%
 ml.plots.show(
-    ml.plots.examples(shuffled(train)),
+    ml.plots.examples(train.shuffled()),
     alt="The four inferred groups. One cluster is mostly clean and the other "
     "zigzagged, in both classes.",
 )

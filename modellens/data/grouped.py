@@ -241,6 +241,10 @@ class GroupedData:
         picks = [g[torch.randperm(len(g), generator=rng)[:size]] for g in groups]
         return self[torch.cat(picks)]
 
+    def shuffled(self, *, seed: int = 0) -> "GroupedData":
+        """Put the examples in a random order."""
+        return self[torch.randperm(len(self), generator=generator(seed, "shuffled"))]
+
     def regroup(
         self, subgroups: str | Column, names: Sequence[Hashable] | None = None
     ) -> "GroupedData":

@@ -55,8 +55,7 @@ class MappedStore:
         return torch.tensor, (np.asarray(self.array),)
 
 
-#: The caches in use, so that two tasks on the same files share what is derived from
-#: them.
+#: The caches in use. Two tasks on the same files share what is derived from them.
 _OPEN: WeakValueDictionary[Path, MappedStore] = WeakValueDictionary()
 
 

@@ -18,7 +18,7 @@ from modellens.studies import patching, photos, transfer
 from modellens.studies.base import Study, short
 from modellens.training.checkpoints import Keep
 
-__all__ = ["STUDIES", "run", "short"]
+__all__ = ["run", "short"]
 
 STUDIES: dict[str, Study] = patching.STUDIES | transfer.STUDIES | photos.STUDIES
 

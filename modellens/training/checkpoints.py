@@ -58,10 +58,9 @@ class Slot:
 
     def load(self) -> dict[str, Any] | None:
         """Return the saved state, if there is one. Refuse another run's."""
+        # A process that was killed in mid-write leaves one of these.
         for leftover in self.path.parent.glob(f".{self.path.name}.*.partial"):
-            leftover.unlink(
-                missing_ok=True
-            )  # of a process that was killed in mid-write
+            leftover.unlink(missing_ok=True)
         if not self.path.exists():
             return None
         saved = _storage.load(self.path, "checkpoint")

@@ -71,25 +71,26 @@ def steps():
     paper = ml.recipe("group-dro", task, profile="paper")
     paper = paper.vary(steps=len(data) // 100, checks=1, clip=None)
     dataset, network = ForSpuCo(data), paper.network(data)
-    seconds = interleaved(
-        {
-            "ours": lambda: ml.fit(
-                network, data, paper.method, settings=paper.settings
-            ),
-            "as published": lambda: spuco(as_published(), dataset, paper.settings),
-            "our module": lambda: spuco(
-                copy.deepcopy(network), dataset, paper.settings
-            ),
-        },
-        rounds=3,
-    )
+
+    def ours(**changes):
+        settings = paper.vary(**changes).settings
+        ml.fit(network, data, paper.method, settings=settings, device="cpu")
+
+    contestants = {
+        "ours": ours,
+        "bfloat16": lambda: ours(precision="bfloat16"),
+        "published": lambda: spuco(as_published(), dataset, paper.settings),
+        "our module": lambda: spuco(copy.deepcopy(network), dataset, paper.settings),
+    }
+    seconds = interleaved(contestants, rounds=3)
     rate = {name: paper.settings.steps / each for name, each in seconds.items()}
-    for name, measure in {
-        "as published": "GroupDRO steps a second, against SpuCo on the paper's layers",
-        "our module": "The same, when SpuCo is given our module",
-    }.items():
-        ratio = rate["ours"] / rate[name]
-        figures = f"{rate['ours']:.1f} against {rate[name]:.1f}"
+    rows = {
+        "GroupDRO steps a second, against SpuCo": ("ours", "published"),
+        "The same, when SpuCo is given our module": ("ours", "our module"),
+        "The same, with ours in mixed precision": ("bfloat16", "our module"),
+    }
+    for measure, (a, b) in rows.items():
+        ratio, figures = rate[a] / rate[b], f"{rate[a]:.1f} against {rate[b]:.1f}"
         yield measure, figures, f"{ratio:.2f}", "at least 1.3", ratio >= 1.3
 
 

@@ -37,7 +37,8 @@ def test_verdicts_by_hand(kind, worst, verdict):
     theirs = (
         "method == '{}' and metric == 'robust_acc' and dataset == 'MNIST-Correlation'"
     )
-    result = Result("Table 2", "", theirs, "study", "method == '{}'", {"CAMEL": "a"})
+    methods = {"CAMEL": "a"}
+    result = Result(item="Table 2", what="", methods=methods, theirs=theirs, study="s")
     runs = pd.DataFrame({"method": "a", "seed": [0, 1], "worst": worst})
     row = reproduction.row(result, "camel", runs.assign(data=kind, profile="quick"))
     assert (row[1], row[-1]) == ("CAMEL 97.8", verdict)

@@ -66,6 +66,14 @@ def test_balanced_groups_are_equal(sizes, wanted, drawn):
     assert len(sample.x[:].unique()) == len(sample)
 
 
+def test_shuffling_keeps_each_input_with_its_label():
+    data = GroupedData(np.arange(50), np.arange(50) % 5)
+    order = data.shuffled().x[:]
+    assert sorted(order.tolist()) == list(range(50)) != order.tolist()
+    assert torch.equal(data.shuffled().y, order % 5)
+    assert not torch.equal(data.shuffled(seed=1).x[:], order)
+
+
 def test_from_dataset():
     x = torch.rand(3, 2)
     dataset = TensorDataset(x, torch.tensor([5, 7, 5]), torch.tensor([0, 0, 1]))

@@ -1,0 +1,220 @@
+# Every result of the two papers, in the order of the reproduction page. The keys are the
+# fields of `Result` and `Shown` in reproduction.py. An entry with `each` is repeated, and
+# each of those mappings supplies further keys, or values for "$name".
+
+camel:
+  - item: Table 2
+    what: $dataset, worst group
+    theirs: dataset == '$dataset' and metric == 'robust_acc' and method == '{}'
+    methods: &three {ERM: erm, GDRO: group-dro, CAMEL: camel-cyclegan}
+    each:
+      - dataset: MNIST-Correlation
+        study: mnist-correlation
+        methods: &five {IRM: irm, CDAT: cdat, ERM: erm, GDRO: group-dro, CAMEL: camel-cyclegan}
+      - dataset: Waterbirds
+        study: waterbirds
+        ours: backbone != 'resnet18' and method == '{}'
+      - dataset: CelebA-Undersampled
+        study: celeba
+        methods: {ERM: erm, GDRO: group-dro, CAMEL: camel}
+
+  - item: Table 3
+    what: Information, in nats
+    study: mnist-correlation
+    methods: *five
+    figure: information
+    scale: 1
+
+  - item: Table 4
+    what: Worst group at λ = $weight
+    theirs: &by_weight setting == 'lambda=$weight' and metric == 'robust_acc' and method == '{}'
+    study: bird-ablations
+    ours: &by_copies weight == 4 * $weight and form == 'camel' and translator == '{}'
+    methods:
+      subgroup_pairing: pairing
+      heuristic_augmentation: distortions
+      CAMEL: cyclegan
+      CAMEL+heuristic: cyclegan+distortions
+    each: [{weight: 20}, {weight: 50}, {weight: 200}]
+
+  - item: Table 5
+    what: Even digits with a zigzag
+    theirs: metric == 'acc_even_zigzag' and method == '{}'
+    study: mnist-correlation
+    methods: {ERM: erm-group-labels, GDRO: group-dro-group-labels}
+    figure: accuracy even/zigzag
+
+  - &lesions
+    item: Table 6
+    what: $name, selected by the worst group
+    theirs: setting == 'selected_by_robust_acc' and metric == '$metric' and method == '{}'
+    study: skin-lesions
+    ours: selection == 'worst-group' and method == '{}'
+    methods: *three
+    each:
+      - {name: Worst group, metric: robust_acc}
+      - {name: AUROC, metric: auroc, figure: auroc}
+
+  - item: Table 9
+    what: Worst group at λ = $weight
+    theirs: *by_weight
+    study: ablations
+    ours: *by_copies
+    methods: {heuristic_augmentation: distortions, CAMEL: cyclegan}
+    each: [{weight: 1}, {weight: 2}, {weight: 5}, {weight: 10}]
+
+  - <<: *lesions
+    item: Table 10
+    what: $name, selected by AUROC
+    theirs: setting == 'selected_by_auroc' and metric == '$metric' and method == '{}'
+    ours: selection == 'auroc' and method == '{}'
+
+  - item: Table 11
+    theirs: method == 'GAN+$use' and metric == 'robust_acc' and setting == '{}'
+    study: generators
+    methods: &generators
+      CycleGAN: cyclegan
+      Augmented CycleGAN: augmented-cyclegan
+      StarGAN v2: stargan
+    elsewhere: true
+    each:
+      - what: Worst group, augmenting
+        use: ERM
+        ours: method == 'erm-{}'
+        methods: {<<: *generators, DAGAN: dagan}
+      - what: Worst group, patching
+        use: model_patching
+        ours: method == 'camel-{}'
+
+  - item: Figure 4, left
+    finding: GroupDRO overfits a rare group, and CAMEL less
+    ours: The same
+    data: sample
+    chapter: 15
+
+  - item: Figure 4, right
+    what: Worst group by the loss's form, at λ = 5
+    finding: The other forms lose up to 2.5 points
+    study: bird-ablations
+    ours: translator == 'cyclegan' and weight == 20 and form == '{}'
+    methods: {CAMEL: camel, JS: js, KL: kl}
+
+tofu:
+  - &six
+    item: Table 2
+    what: MNIST, $source to $target
+    theirs: setting == '$source->$target' and method == '{}'
+    study: colored-mnist
+    ours: dataset == 'colored-mnist-$source-$target' and method == '{}'
+    methods:
+      ERM: erm
+      reuse: reuse-pi
+      finetune: finetune-pi
+      multitask: multitask
+      TOFU: tofu
+      oracle: oracle
+    figure: average
+    each: [{source: odd, target: even}, {source: even, target: odd}]
+
+  - <<: *six
+    what: $dataset, mean of the pairs
+    theirs: dataset == '$dataset' and method == '{}'
+    ours: method == '{}'
+    each:
+      - {dataset: BeerReview, study: reviews}
+      - {dataset: ASK2ME, study: null}
+      - {dataset: Waterbird, study: bird-transfer}
+
+  - item: Table 3
+    what: $name group, over 38 attributes
+    theirs: setting == 'average' and metric == '$metric' and method == '{}'
+    study: celeba-transfer
+    methods:
+      ERM: erm
+      reuse_PI: reuse-pi
+      reuse_DANN: reuse-dann
+      reuse_C-DANN: reuse-c-dann
+      reuse_MMD: reuse-mmd
+      finetune_PI: finetune-pi
+      finetune_DANN: finetune-dann
+      finetune_C-DANN: finetune-c-dann
+      finetune_MMD: finetune-mmd
+      multitask: multitask
+      EIIL: eiil
+      GEORGE: george
+      LfF: lff
+      M-ADA: m-ada
+      DG-MMLD: dg-mmld
+      TOFU: tofu
+    each:
+      - {name: Worst, metric: worst_group_acc, figure: hidden_worst}
+      - {name: Mean, metric: average_group_acc, figure: hidden_balanced}
+
+  - item: Table 4
+    what: V-measure, odd to even
+    theirs: setting == 'odd->even' and metric == 'v_measure' and method == '{}'
+    study: tofu-ablations
+    ours: change == '{}'
+    methods: {TRP: plain triplet, TOFU: 2 clusters}
+    figure: v_measure
+    scale: 1
+
+  - item: Table 6
+    what: Odd to even
+    theirs: setting == 'odd->even' and method == '{}'
+    study: tofu-ablations
+    ours: change == '{}'
+    methods: {TOFU_without_label_conditioning: no label conditioning, TOFU: none}
+    figure: average
+
+  - <<: *six
+    item: Table 8
+    study: multi-source
+    each:
+      - what: All three sources
+        theirs: setting == 'all_three_sources' and method == '{}'
+        ours: clusters != 3 and sources in ['none', 'S1 S2 S3'] and method == '{}'
+      - what: Mean of the six smaller subsets
+        theirs: setting != 'all_three_sources' and method == '{}'
+        ours: clusters == 2 and sources != 'S1 S2 S3' and method == '{}'
+        methods: {TOFU: tofu}
+
+  - item: Appendix F, first table
+    finding: The worst group, for 38 attributes by 16 methods
+    ours: 38 attributes by three methods. For the rest, only the means of Table 3
+    data: sample
+    chapter: 17
+
+  - item: Appendix F, second table
+    finding: The mean group, on the same grid
+    ours: Only the means of Table 3
+    data: sample
+    chapter: 17
+
+  - item: Figure 1
+    finding: A debiased source model's features still carry colour
+    ours: The same
+    data: benchmark
+    chapter: 11
+    verdict: reproduced
+
+  - item: Figure 4
+    finding: A gap in Male of 14% for TOFU, and 2% for EIIL
+    ours: "The reverse: EIIL's gap is the larger"
+    data: sample
+    chapter: 17
+
+  - item: Figure 5
+    what: Accuracy by the number of clusters
+    finding: On ASK2ME, more clusters make it steadier, and barely higher
+    study: tofu-ablations
+    ours: change == '{}'
+    methods: {2 clusters: 2 clusters, 4 clusters: 4 clusters, 6 clusters: none, 10 clusters: 10 clusters}
+    figure: average
+    elsewhere: true
+
+  - item: Figure 6
+    finding: The worst validation cluster tracks test accuracy, on data that the text does not name
+    ours: The same, on coloured MNIST
+    data: stand-in
+    chapter: 12
