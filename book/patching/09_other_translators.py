@@ -21,12 +21,14 @@ rerun = False  # True repeats the stored studies, in about an hour
 import modellens as ml
 import pandas as pd
 import torch
+from joblib import Parallel, delayed
 from modellens.translate.networks import AdaIN
 
 claim = ml.notebook.start(
     globals(), profile="quick", dataset="mnist-correlation"
 )
 task = ml.data.load(dataset, profile=profile)
+three = ml.data.mnist_three_subgroups(profile=profile)  # for the second half
 plain, marked, *_ = task.train.subgroup_names
 
 
@@ -35,13 +37,6 @@ def stored(study):
     if rerun:
         return ml.studies.run(study, profile=profile, device=device)
     return ml.results.load(study)
-
-
-def fitted(method, task):
-    """Fit the translator of a named recipe."""
-    return ml.recipe(method, task).translator.fit(
-        task.train, seed=seed, device=device
-    )
 
 
 def worst_group(recipe, task):
@@ -93,6 +88,22 @@ claim("Our AdaIN equals the package's", mismatch, 0, 1e-3)
 # loop with chapter 5's translators. They differ in their losses. All are small versions
 # that train for about a minute, so judge the ideas here, and not the published models.
 #
+# Networks this small gain little from a second core, so we fit all three now, each in a
+# process of its own. This cell takes most of the chapter's time, and shows no progress.
+
+# %%
+wanted = {
+    "camel-augmented-cyclegan": task,
+    "erm-dagan": task,
+    "camel-stargan": three,
+}
+options = {"seed": seed, "device": device}
+augmented, dagan, stargan = Parallel(3, max_nbytes=None)(
+    delayed(ml.recipe(name, each).translator.fit)(each.train, **options)
+    for name, each in wanted.items()
+)
+
+# %% [markdown]
 # ## Augmented CycleGAN
 #
 # A generator is free to ignore its code, unless a loss says otherwise. Augmented
@@ -107,7 +118,6 @@ claim("Our AdaIN equals the package's", mismatch, 0, 1e-3)
 # mark?
 
 # %%
-augmented = fitted("camel-augmented-cyclegan", task)
 rows = {
     "real zigzag": zigzagged.x[:],
     "removed": augmented.translate(zigzagged, to=plain),
@@ -149,7 +159,6 @@ claim("The added marks vary", addition["variety"], 0.4, 1)
 # caught at once, since real pairs are never twins.
 
 # %%
-dagan = fitted("erm-dagan", task)
 originals = task.train.balanced(3)[:12]
 variations = dagan.copies(originals, seed=seed)
 rows = {
@@ -268,7 +277,6 @@ claim("Stored: DAGAN mends nothing", table.loc["dagan", "augmentation"], 0, 50)
 # stamped with a box, and either mark nearly always means odd.
 
 # %%
-three = ml.data.mnist_three_subgroups(profile=profile)
 ml.plots.show(
     ml.plots.examples(three.train),
     alt="Six rows of digits: even and odd, each clean, zigzagged or with a box. "
@@ -298,7 +306,6 @@ ml.plots.show(
 # The top row mixes all three subgroups. Each row below should show only one.
 
 # %%
-stargan = fitted("camel-stargan", three)
 mixed = three.dev.balanced(2)
 rows = {"original": mixed.x[:]}
 for to in mixed.subgroup_names:

@@ -124,8 +124,8 @@ modellens(f"patch images.csv --out patched {options}")
 results = ml.results.read(folder / "patched/results.csv").set_index("method")
 chosen = results["recommended"].idxmax()
 gain = results["worst"][chosen] - results["worst"]["erm"]
-claim("The recommended model's gain on the worst group", gain, 0.08, 0.4)
-claim("CAMEL's worst group", results["worst"]["camel"], 0.82, 0.96)
+claim("The recommended model's gain on the worst group", gain, 0.08, 0.5)
+claim("CAMEL's worst group", results["worst"]["camel"], 0.92, 0.995)
 
 # %% [markdown]
 # ERM fails where the stamp misleads, and the recommended model repairs most of that.

@@ -4,6 +4,8 @@ Its attributes are its annotators' yes-or-no guesses from a photograph. "Male" i
 them, and is not how anybody described themselves.
 """
 
+import csv
+import io
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -140,27 +142,29 @@ def _read_list(
     """Read a list whose first column is a file name, as text indexed by line number."""
     paths = [folder / f"{stem}.{kind}" for kind in ("txt", "csv")]
     path = next((path for path in paths if path.exists()), paths[0])
-    text = read_text(path).replace(",", " ")
-    lines = {
-        n: cells
-        for n, line in enumerate(text.split("\n"), 1)
-        if (cells := line.split())
-    }
+    text = read_text(path).replace(",", " ").split("\n")
+    lines = pd.Series([" ".join(line.split()) for line in text], dtype=object)
+    lines = lines.set_axis(lines.index + 1).loc[lambda each: each != ""]
     count = None
-    if len(first := next(iter(lines.values()), [])) == 1 and first[0].isdecimal():
-        count = int(lines.pop(next(iter(lines)))[0])
-    if lines and "." not in next(iter(lines.values()))[0]:
-        header = lines.pop(next(iter(lines)))
+    if len(lines) and lines.iloc[0].isdecimal():
+        count, lines = int(lines.iloc[0]), lines.iloc[1:]
+    if len(lines) and "." not in (header := lines.iloc[0].split())[0]:
         columns = columns or [name for name in header if name != "image_id"]
-    if not lines or not columns or len({"file", *columns}) != 1 + len(columns):
+        lines = lines.iloc[1:]
+    if lines.empty or not columns or len({"file", *columns}) != 1 + len(columns):
         raise ValueError(f"{path} needs a name for each column, then a line an image.")
-    widths = pd.Series({n: len(cells) for n, cells in lines.items()})
-    refuse(
-        path, widths, widths != 1 + len(columns), f"does not have {len(columns)} values"
-    )
+    uneven = lines.map(lambda line: line.count(" ")) != len(columns)
+    refuse(path, lines, uneven, f"does not have {len(columns)} values")
     if count not in (None, len(lines)):
         raise ValueError(f"{path} promises {count} images, but lists {len(lines)}.")
-    table = pd.DataFrame([*lines.values()], [*lines], ["file", *columns], dtype=object)
+    table = pd.read_csv(
+        io.StringIO("\n".join(lines)),
+        sep=" ",
+        names=["file", *columns],
+        dtype=object,
+        na_filter=False,
+        quoting=csv.QUOTE_NONE,
+    ).set_axis(lines.index)
     refuse(path, table["file"], table["file"].duplicated(), "repeats an image")
     return path, table
 

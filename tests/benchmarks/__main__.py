@@ -12,12 +12,13 @@ import sys
 from pathlib import Path
 
 from modellens.studies import hardware
-from tests.benchmarks import growth, speed
+from tests.benchmarks import chapters, growth, speed
 
 PAGE = Path(__file__).parents[2] / "book/reference/performance.md"
 BENCHMARKS = {
     "speed": [speed.steps, speed.loop, speed.time_to_accuracy, speed.report],
     "growth": [growth.photographs, growth.audit],
+    "chapters": [chapters.features, chapters.games],
 }
 
 
