@@ -287,7 +287,7 @@ pd.concat({"cyclegan": learned, "transplant": mended}).round(3)
 
 # %% tags=["nbval-check-output"]
 _, lifted = remover.lift(marked.x[:])
-mismatch = (remover.lay(clean.x[:], lifted) - added).abs().max()
+mismatch = (remover.lay(clean.x[:], lifted) - added).abs().max().item()
 left = mended.loc["clean", "error"] / mended.loc["clean", "do_nothing"]
 variety = mended.loc["zigzag", "variety"] / truth.loc["zigzag", "variety"]
 claim("Our transplant equals the package's", mismatch, 0, 1e-5)

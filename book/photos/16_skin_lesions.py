@@ -185,7 +185,7 @@ ax.invert_yaxis()
 ml.plots.show(
     figure,
     alt="A line for each method, from its sensitivity without a patch to that with "
-    "one. ERM's is the longest, and CAMEL's with the transplant the shortest.",
+    "one. All are long but that of CAMEL with the transplant.",
 )
 
 # %% tags=["nbval-check-output"]
