@@ -32,19 +32,7 @@ def mutants():
 
     def mutate(content, count=300):
         rng = random.Random(0)
-        pieces = [
-            b"",
-            b",",
-            b";",
-            b'"',
-            b"\n",
-            b"\r",
-            b"\0",
-            b" ",
-            b"\xff",
-            b"\x81",
-            b"7",
-        ]
+        pieces = [b"", *(bytes([each]) for each in b',;"\n\r\0 \xff\x817')]
         for _ in range(count):
             at = rng.randrange(len(content))
             tail = content[at + rng.choice([0, 1, 1, 5, len(content)]) :]

@@ -137,55 +137,30 @@ def photographs() -> Rows:
 
 def highlights() -> Rows:
     """One line for each main result, for the README."""
-    rows = []
-    for task, study, query, figure, best in (
-        ("Digits with a zigzag", "mnist-correlation", "", "worst", "camel"),
-        (
-            "The same, with no subgroup labels",
-            "zigzag-transfer",
-            "",
-            "worst",
-            "tofu-camel",
-        ),
-        (
-            "Coloured digits, with none (at most 75)",
-            "colored-mnist",
-            "dataset == 'colored-mnist-odd-even'",
-            "average",
-            "tofu",
-        ),
-        (
-            "A sample of Waterbirds",
-            "waterbirds",
-            "backbone == 'dinov2-small'",
-            "worst",
-            "camel",
-        ),
-        (
-            "Skin cancers beside a drawn patch",
-            "skin-lesions",
-            "selection == 'worst-group'",
-            "pasted",
-            "camel",
-        ),
-    ):
-        runs = ml.results.load(study)
-        scores = dict(
-            iter((runs.query(query) if query else runs).groupby("method")[figure])
-        )
-        measure = {"worst": "worst group", "pasted": "sensitivity"}.get(figure, figure)
-        rows.append(
-            {
-                "Task": task,
-                "In %": measure,
-                "ERM": with_spread(scores["erm"]),
-                "GroupDRO": with_spread(scores["group-dro"])
-                if "group-dro" in scores
-                else "",
-                "This book": f"{with_spread(scores[best])} (`{best}`)",
-            }
-        )
-    return rows
+    load = ml.results.load
+    colours = load("colored-mnist").query("dataset == 'colored-mnist-odd-even'")
+    birds = load("waterbirds").query("backbone == 'dinov2-small'")
+    lesions = load("skin-lesions").query("selection == 'worst-group'")
+    unlabelled = load("zigzag-transfer")
+
+    def row(task: str, runs: pd.DataFrame, figure: str, best: str) -> dict[str, str]:
+        scores = {name: with_spread(v) for name, v in runs.groupby("method")[figure]}
+        names = {"worst": "worst group", "pasted": "sensitivity"}
+        return {
+            "Task": task,
+            "In %": names.get(figure, figure),
+            "ERM": scores["erm"],
+            "GroupDRO": scores.get("group-dro", ""),
+            "This book": f"{scores[best]} (`{best}`)",
+        }
+
+    return [
+        row("Digits with a zigzag", load("mnist-correlation"), "worst", "camel"),
+        row("The same, with no subgroup labels", unlabelled, "worst", "tofu-camel"),
+        row("Coloured digits, with none (at most 75)", colours, "average", "tofu"),
+        row("A sample of Waterbirds", birds, "worst", "camel"),
+        row("Skin cancers beside a drawn patch", lesions, "pasted", "camel"),
+    ]
 
 
 def options(command: str) -> Rows:

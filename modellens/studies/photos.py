@@ -108,8 +108,7 @@ def bird_ablations(profile: Profile) -> Iterator[Trial]:
     """CAMEL's Table 4 and Figure 4 on birds: the copies, their weight and the loss."""
     task = data.waterbirds(profile=profile)
     book = photos.birds(task, profile, resnet=True)
-    # A large adjustment evens the groups out by itself, and would hide the copies'
-    # part.
+    # A large adjustment would even the groups out by itself, whatever the copies.
     camel = book["camel-cyclegan"].vary(
         adjustment=1.0, step_size=0.01, weight_decay=100.0
     )

@@ -25,22 +25,14 @@ def test_the_course_has_blanks_checks_and_a_deck_for_each_part(tmp_path):
         path = tmp_path / "notebooks" / source.relative_to(ROOT / "book")
         notebook = nbformat.read(path.with_suffix(".ipynb"), 4)
         found = tags(notebook)
-        assert (
-            found.count("exercise")
-            == found.count("check")
-            > found.count("solution")
-            == 0
-        )
+        assert found.count("exercise") == found.count("check") > 0
+        assert "solution" not in found
         assert not any(cell.get("outputs") for cell in notebook.cells)
         for link in re.findall(r"\]\((?!https?:)([^)#]+)", markdown(notebook)):
             assert (path.parent / link).exists()
     decks = sorted((tmp_path / "slides").iterdir())
-    assert [deck.read_text("utf-8").count('class="opening"') - 1 for deck in decks] == [
-        4,
-        5,
-        5,
-        4,
-    ]
+    chapters = [deck.read_text("utf-8").count('class="opening"') - 1 for deck in decks]
+    assert chapters == [4, 5, 5, 4]
     assert all("data:image/png" in deck.read_text("utf-8") for deck in decks)
 
 
@@ -101,14 +93,8 @@ def test_the_paper_runs_reach_the_site_and_the_reproduction_page(
 
 def test_a_folder_replaces_a_branch_and_leaves_the_checkout_alone(tmp_path):
     def git(*arguments, folder="clone"):
-        command = [
-            "git",
-            "-c",
-            "user.name=a",
-            "-c",
-            "user.email=a@example.org",
-            *arguments,
-        ]
+        author = ["-c", "user.name=a", "-c", "user.email=a@example.org"]
+        command = ["git", *author, *arguments]
         return subprocess.check_output(command, cwd=tmp_path / folder, text=True)
 
     git("init", "--bare", "origin", folder="")
