@@ -107,6 +107,8 @@ def batch_of():
 def same_weights():
     def compare(first, second):
         a, b = first.state_dict(), second.state_dict()
-        return a.keys() == b.keys() and all(torch.equal(a[k], b[k]) for k in a)
+        return a.keys() == b.keys() and all(
+            torch.equal(torch.as_tensor(a[k]), torch.as_tensor(b[k])) for k in a
+        )
 
     return compare

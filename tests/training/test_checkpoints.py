@@ -58,6 +58,7 @@ def test_a_run_killed_at_random_moments_ends_with_the_same_weights(
     assert not list(folder.glob(".*.partial"))
 
 
+@pytest.mark.filterwarnings("ignore:XRM found one subgroup")  # at smoke size
 @pytest.mark.parametrize(
     "name", ["tofu", "lff", "m-ada", "dg-mmld", "xrm", "reuse-dann", "eiil", "dfr"]
 )
