@@ -29,11 +29,13 @@ Rng = np.random.Generator
 SCALES = {1: (0.70, 0.90), 2: (0.55, 0.80)}
 POINTS = 40
 COLUMNS = "abcd"
+#: Thin lines, unlike a pen's strokes. A thick bar passes for part of the digit.
 MARKS: dict[str, Callable[[ImageDraw.ImageDraw, int, int], object]] = {
     "ring": lambda pen, x, y: pen.ellipse([x, y, x + 7, y + 7], outline=255),
     "cross": lambda pen, x, y: pen.line([x, y, x + 7, y + 7, x + 7, y, x, y + 7], 255),
-    "bar": lambda pen, x, y: pen.rectangle([x, y + 3, x + 9, y + 4], fill=255),
-    "post": lambda pen, x, y: pen.rectangle([x + 3, y, x + 4, y + 9], fill=255),
+    "stripes": lambda pen, x, y: pen.point(
+        [(x + i, y + j) for i in range(8) for j in (0, 3, 6)], 255
+    ),
     "dots": lambda pen, x, y: pen.point(
         [(x + i, y + j) for i in (0, 3, 6) for j in (0, 3, 6)], 255
     ),
@@ -166,8 +168,8 @@ def _tinted(digits: Digits, rng: Rng) -> Made:
     channels, handout = rng.permutation(3)[:2], {}
     plan = {
         "source": (source, 6000, 0.2, np.repeat([0.95, 0.8], 3000)),
-        "train": (target, 6000, 0.15, 0.95),
-        "val": (target, 1500, 0.15, 0.95),
+        "train": (target, 6000, 0.15, 0.92),
+        "val": (target, 1500, 0.15, 0.92),
         "test": (target, 4000, 0, 0.5),
     }
     for split, (classes, n, noise, chance) in plan.items():
@@ -175,7 +177,7 @@ def _tinted(digits: Digits, rng: Rng) -> Made:
         y = _agreeing(truth, 1 - noise, rng)
         z = _agreeing(y, chance, rng)
         ink = rng.uniform(0.85, 1, (n, 3))
-        ink[np.arange(n), channels[z]] *= 0.4
+        ink[np.arange(n), channels[z]] *= 0.15
         grey = _stacked(digits.draw(classes, truth))
         handout[f"{split}_x"] = (grey * ink[:, :, None, None]).astype(np.uint8)
         if split != "test":
