@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 import torch
-from torch import nn, optim
+from torch import Tensor, nn, optim
 from torch.amp.grad_scaler import GradScaler
 
 from modellens._runtime import derive_seed, progress, reseed, seeded
@@ -70,7 +70,7 @@ class Loop:
                 reseed(derive_seed(self.seed, "step", index), self.device)
                 self._set_learning_rates(self.schedule(index / self.steps))
                 losses = self.update(Step(index, self.steps))
-                self.recent.append({k: v.detach() for k, v in losses.items()})
+                self._note(losses)
                 self.done = index + 1
                 if self.done in self.check_at:
                     means = self._mean_losses()
@@ -112,6 +112,15 @@ class Loop:
         for optimizer in self.optimizers.values():
             for group in optimizer.param_groups:
                 group["lr"] = factor * optimizer.defaults["lr"]
+
+    def _note(self, losses: Losses) -> None:
+        """Keep a step's losses, which on a CPU are read at once.
+
+        Small tensors that outlive their step split up the memory that its large ones
+        have freed, and the process then grows with every step.
+        """
+        keep = Tensor.item if self.device.type == "cpu" else Tensor.detach
+        self.recent.append({name: keep(loss) for name, loss in losses.items()})
 
     def _read_recent(self) -> list[dict[str, float]]:
         """Fetch the losses from the device. Doing so only at checks keeps it busy."""

@@ -44,6 +44,14 @@ def test_a_step_reads_nothing_back_from_the_device(digits, roomy, name):
     assert all(loss.is_meta for loss in loop.update(Step(0, 10)).values())
 
 
+def test_on_a_cpu_no_loss_outlives_its_step_as_a_tensor(points):
+    """Such tensors make memory creep up, too slowly for the test of growth to see."""
+    model = ml.models.linear(points.train)
+    loop = ClassifierLoop(model, points.train, MeanLoss(), "uniform", ml.Trainer())
+    loop.run(until=3)
+    assert [type(losses["classification"]) for losses in loop.recent] == [float] * 3
+
+
 def test_data_kept_on_the_device_gives_the_same_batches(digits, roomy):
     data = digits.train.with_copies(digits.train.counterparts)
     index = torch.tensor([5, 0, 5, len(data) - 1])
