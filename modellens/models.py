@@ -165,10 +165,10 @@ def camel_cnn(data: GroupedData, *, seed: int = 0) -> Classifier:
     def block(inputs: int, outputs: int) -> nn.Sequential:
         return nn.Sequential(
             nn.Conv2d(inputs, outputs, 3, padding=1),
-            nn.ReLU(),
+            nn.ReLU(inplace=True),
             nn.Conv2d(outputs, outputs, 3),
             nn.MaxPool2d(2),  # commutes with ReLU, and is cheaper before it
-            nn.ReLU(),
+            nn.ReLU(inplace=True),
             nn.Dropout(0.25),
         )
 

@@ -1,7 +1,7 @@
 """Measure speed and growth, and rewrite the tables of the performance page.
 
-    python -m tests.benchmarks            # all of them; this is `make bench`
-    python -m tests.benchmarks report     # some, printed only
+    python -m tests.benchmarks          # all of them; this is `make bench`
+    python -m tests.benchmarks growth   # some
 
 Run it on an idle machine. A missed speed target is reported. Failed growth is an error.
 """
@@ -22,13 +22,11 @@ BENCHMARKS = {
 }
 
 
-def main(names):
+def main(sections):
     page, failed = PAGE.read_text("utf-8"), False
-    for section, benchmarks in BENCHMARKS.items():
+    for section in sections:
         lines = ["| Measure | Figures | Ratio | Target | Met |", "|---" * 5 + "|"]
-        for benchmark in benchmarks:
-            if names and benchmark.__name__ not in names:
-                continue
+        for benchmark in BENCHMARKS[section]:
             for *cells, met in benchmark():
                 lines.append(f"| {' | '.join(cells)} | {'yes' if met else '**no**'} |")
                 print(lines[-1], flush=True)
@@ -36,10 +34,9 @@ def main(names):
         lines += ["", f"Measured on: {hardware()}, with {os.cpu_count()} cores."]
         block = f"<!-- {section} -->\n\n" + "\n".join(lines) + "\n\n<!-- end -->"
         page = re.sub(f"<!-- {section} -->.*?<!-- end -->", block, page, flags=re.S)
-    if not names:
-        PAGE.write_text(page, "utf-8")
+    PAGE.write_text(page, "utf-8")
     return int(failed)
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(main(sys.argv[1:] or BENCHMARKS))

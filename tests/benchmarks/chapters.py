@@ -17,6 +17,8 @@ def _row(measure, seconds):
 
 
 def features():
+    if not backbones._has_bfloat16():
+        return
     backbone = ml.models.Backbone("dinov2-small", size=168, frozen=True, weights=False)
     x = torch.rand(32, 3, 128, 128)
 

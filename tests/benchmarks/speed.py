@@ -15,6 +15,7 @@ from sklearn.metrics import accuracy_score
 from torch import nn
 
 import modellens as ml
+from modellens.backbones import _has_bfloat16
 
 #: A race ends once SpuCo has had this many times our seconds.
 PATIENCE = 15
@@ -78,17 +79,18 @@ def steps():
 
     contestants = {
         "ours": ours,
-        "bfloat16": lambda: ours(precision="bfloat16"),
         "published": lambda: spuco(as_published(), dataset, paper.settings),
         "our module": lambda: spuco(copy.deepcopy(network), dataset, paper.settings),
     }
-    seconds = interleaved(contestants, rounds=3)
-    rate = {name: paper.settings.steps / each for name, each in seconds.items()}
     rows = {
         "GroupDRO steps a second, against SpuCo": ("ours", "published"),
         "The same, when SpuCo is given our module": ("ours", "our module"),
-        "The same, with ours in mixed precision": ("bfloat16", "our module"),
     }
+    if _has_bfloat16():
+        contestants["bfloat16"] = lambda: ours(precision="bfloat16")
+        rows["The same, with ours in mixed precision"] = "bfloat16", "our module"
+    seconds = interleaved(contestants, rounds=3)
+    rate = {name: paper.settings.steps / each for name, each in seconds.items()}
     for measure, (a, b) in rows.items():
         ratio, figures = rate[a] / rate[b], f"{rate[a]:.1f} against {rate[b]:.1f}"
         yield measure, figures, f"{ratio:.2f}", "at least 1.3", ratio >= 1.3
@@ -109,7 +111,7 @@ def loop():
     def ours():
         ml.fit(network, data, ml.ERM(), settings=settings, device="cpu")
 
-    seconds = interleaved({"ours": ours, "bare": bare}, rounds=7)
+    seconds = interleaved({"ours": ours, "bare": bare}, rounds=15)
     ratio = seconds["ours"] / seconds["bare"]
     figures = " against ".join(
         f"{1000 * s / settings.steps:.2f}" for s in seconds.values()
