@@ -178,7 +178,7 @@ class GroupedData:
 
     @property
     def group(self) -> Tensor:
-        """Each example's group: its position in ``counts.flatten()``."""
+        """Each example's group, as its position in ``counts.flatten()``."""
         return self.y * self.n_subgroups + self.z
 
     @property

@@ -42,7 +42,7 @@ class TOFU(Discovering, WithSources):
     #: "pairwise", as in the authors' code, or "mean", as in their paper.
     triplet: TripletForm = "pairwise"
     margin: float = 0.3
-    #: What the embedding sets apart. "mistakes" is TOFU: right and wrong predictions
+    #: What the embedding sets apart. TOFU's "mistakes" are right and wrong predictions
     #: of one label. The ablations are "pooled-mistakes", which ignores the label, and
     #: "labels", a plain triplet embedding of the sources' classes.
     contrast: Contrast = "mistakes"

@@ -33,7 +33,7 @@ class Patched:
     """Every method that `patch` trained, and the one that it recommends."""
 
     task: Task = field(repr=False)
-    #: A row a method, as from `compare`, with a further column: ``recommended``.
+    #: A row a method, as from `compare`, with the further column ``recommended``.
     table: pd.DataFrame = field(repr=False)
     runs: Mapping[str, Run] = field(repr=False)
     recommended: str
