@@ -106,7 +106,8 @@ def show(figure: Figure, alt: str) -> None:
 
     with BytesIO() as file:
         figure.savefig(file, format="png", dpi=110, metadata={"Software": None})
-        display(Image(file.getvalue(), alt=alt))
+        # Colab's IPython 7 has no `alt` argument.
+        display(Image(file.getvalue(), metadata={"alt": alt}))
     plt.close(figure)
 
 
