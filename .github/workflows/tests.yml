@@ -23,3 +23,12 @@ jobs:
       - uses: actions/checkout@v4
       - uses: ./.github/actions/setup
       - run: make lint test-site
+  colab-versions:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.13"
+      - run: pip install -r tests/colab-requirements.txt . ipykernel papermill jupytext nbconvert pytest
+      - run: pytest tests/book/test_chapters.py -k runs_alone
