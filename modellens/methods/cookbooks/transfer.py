@@ -82,7 +82,9 @@ def zigzags(task: Task, profile: Profile) -> dict[str, Recipe]:
         margin=3.0,
         per_class=False,
     )
-    tofu = _staged(tofu, steps=4) if profile == "smoke" else tofu
+    if profile == "smoke":  # a classifier that is still constant leaves no contrast
+        classifiers = replace(tofu.classifiers, steps=50)
+        tofu = replace(_staged(tofu, steps=4), classifiers=classifiers)
     book["erm"] = book["erm"].vary(select="average")
     book["oracle"] = replace(book["balanced"], method=WorstGroup())
     last_stages = {
