@@ -83,7 +83,7 @@ def waterbirds(*, seed: int = 0, profile: Profile = "quick") -> Task:
             rows = photos.at_most(rows, ["split", "y", "z"], QUICK, seed)
         birds = _read(folder, rows, len(rows) < len(everything), profile, seed)
     return photos.task(
-        "waterbirds", birds.data, birds.rows["split"], birds.card, profile
+        "waterbirds", "birds", birds.data, birds.rows["split"], birds.card, profile
     )
 
 
@@ -121,7 +121,8 @@ def bird_transfer(
         card = replace(card, kind="sample", source=f"{SOURCE} The splits are our own.")
     picked = np.flatnonzero(rows["task"] == source)
     environments = data[picked].regroup(rows["split"].iloc[picked])
-    task = photos.task(f"birds-{source}-{target}", data, rows["split"], card, profile)
+    name = f"birds-{source}-{target}"
+    task = photos.task(name, "bird-transfer", data, rows["split"], card, profile)
     return replace(task, sources=(environments,))
 
 

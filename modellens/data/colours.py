@@ -6,7 +6,7 @@ development split, and for a source's two environments. No image serves twice.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -79,7 +79,8 @@ def multi_source_mnist(*, seed: int = 0, profile: Profile = "quick") -> Task:
     painter = Painter(3, "colour", seed, profile)
     pairs = {(0, 1): (0, 2), (2, 3): (0, 1), (4, 5): (2, 1)}
     sources = [painter.source(digits, colours) for digits, colours in pairs.items()]
-    return painter.task("multi-source-mnist", (6, 7, 8), sources, is_benchmark=False)
+    task = painter.task("multi-source-mnist", (6, 7, 8), sources, is_benchmark=False)
+    return replace(task, family="three-colours")
 
 
 @dataclass
@@ -129,6 +130,7 @@ class Painter:
             sources=tuple(sources),
             card=card,
             profile=self.profile,
+            family="colours",
         )
 
     def source(self, digits: Sequence[int], colours: Sequence[int]) -> GroupedData:

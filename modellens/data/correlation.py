@@ -113,7 +113,9 @@ def zigzag_transfer(*, seed: int = 0, profile: Profile = "quick") -> Task:
         },
     )
     card = replace(task.card, kind="stand-in")
-    return replace(task, name="zigzag-transfer", sources=(source,), card=card)
+    return replace(
+        task, name="zigzag-transfer", sources=(source,), card=card, family="zigzags"
+    )
 
 
 def _marked_digits(
@@ -168,4 +170,5 @@ def _marked_digits(
         dev=split("train", dev_rows),
         card=card,
         profile=profile,
+        family="digits",
     )

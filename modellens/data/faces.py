@@ -105,7 +105,7 @@ def celeba_transfer(*, seed: int = 0, profile: Profile = "quick") -> Task:
     labels = np.take(["no eyeglasses", "eyeglasses"], source["Eyeglasses"])
     glasses = GroupedData(x.take(picked), labels, source["split"])
     task = _task("celeba-transfer", rows.drop(columns="Young"), x, card, profile)
-    return replace(task, sources=(glasses,))
+    return replace(task, sources=(glasses,), family="face-transfer")
 
 
 def read_labels(folder: Path) -> pd.DataFrame:
@@ -216,4 +216,4 @@ def _task(
         subgroup_names=GENDERS,
         attributes=dict(rows.drop(columns=["split", "Blond_Hair"]).items()),
     )
-    return photos.task(name, data, rows["split"], card, profile)
+    return photos.task(name, "faces", data, rows["split"], card, profile)

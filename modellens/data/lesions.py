@@ -100,7 +100,7 @@ def skin_lesions(*, seed: int = 0, profile: Profile = "quick") -> Task:
         attributes={"unit": rows["lesion"]} if repeats else None,
         counterparts=counterparts,
     )
-    return photos.task("skin-lesions", data, rows["split"], card, profile)
+    return photos.task("skin-lesions", "lesions", data, rows["split"], card, profile)
 
 
 def with_patches(data: GroupedData, *, seed: int = 0) -> GroupedData:

@@ -43,7 +43,12 @@ def card(
 
 
 def task(
-    name: str, data: GroupedData, split: pd.Series, card: Card, profile: Profile
+    name: str,
+    family: str,
+    data: GroupedData,
+    split: pd.Series,
+    card: Card,
+    profile: Profile,
 ) -> Task:
     """Build a task from all its examples, and the name of each one's split."""
     train, val, test, dev = (
@@ -57,6 +62,7 @@ def task(
         dev=dev or None,
         card=card,
         profile=profile,
+        family=family,
     )
 
 

@@ -12,36 +12,63 @@ from modellens.data.grouped import GroupedData
 
 @dataclass(frozen=True, kw_only=True)
 class Card:
-    """Where a task's data comes from, and what a result on it can claim."""
+    """Where a task's data comes from, and what a result on it can claim.
 
-    #: A *benchmark* is the data of a paper. A *sample* is part of one, and a
-    #: *stand-in* is other data built to pose the same problem.
+    Args:
+        kind: A *benchmark* is the data of a paper. A *sample* is part of one, and a
+            *stand-in* is other data built to pose the same problem.
+        source: Who made the data, and how it was changed here.
+        terms: What it may be used for.
+        parameters: The arguments that the data was built with.
+    """
+
     kind: Literal["benchmark", "sample", "stand-in"]
     source: str
     terms: str
-    #: The arguments that the data was built with.
     parameters: Mapping[str, object] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Task:
-    """The splits of one classification problem. Printing it shows its card."""
+    """The splits of one classification problem. Printing it shows its card.
+
+    Args:
+        name: What results tables call it. Nothing else depends on it.
+        train: The examples to train on.
+        val: The examples on which a checkpoint or a method is chosen.
+        test: The examples that score the final model.
+        dev: Examples in no other split, for choosing settings without the test split.
+        sources: Other tasks that share this one's shortcut. Their subgroups are
+            *environments*, between which the shortcut's strength differs.
+        card: Where the data comes from.
+        profile: The size that the task was built at, and that its recipes default to.
+        family: Whose tuned recipes `modellens.recipes` gives it, such as "digits" or
+            "birds". Without one, it gets the default recipes for its kind of input.
+
+    Example:
+        >>> import torch
+        >>> data = GroupedData(torch.randn(12, 5), [0, 1] * 6, [0, 0, 1, 1] * 3)
+        >>> task = Task(name="mine", train=data[:4], val=data[4:8], test=data[8:])
+        >>> task.count_table()["train"].tolist()
+        [1, 1, 1, 1]
+    """
 
     name: str
     train: GroupedData
     val: GroupedData
     test: GroupedData
-    #: Examples in no other split, for choosing settings without the test split.
     dev: GroupedData | None = None
-    #: Other tasks that share this one's shortcut. Their subgroups are *environments*,
-    #: between which the shortcut's strength differs.
     sources: tuple[GroupedData, ...] = ()
     card: Card | None = None
-    #: The size that the task was built at, and that its recipes default to.
     profile: Profile = "quick"
+    family: str | None = None
 
     def count_table(self) -> pd.DataFrame:
-        """Return the size of every group in every split."""
+        """Count the examples of every group.
+
+        Returns:
+            A row for each class and subgroup, and a column for each split.
+        """
         splits = {name: getattr(self, name) for name in ("train", "val", "test", "dev")}
         sizes = {k: v.count_table().stack() for k, v in splits.items() if v is not None}
         return pd.DataFrame(sizes).astype("Int64")

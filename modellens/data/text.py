@@ -210,4 +210,5 @@ def _task(name: str, tables: Tables, card: Card, profile: Profile, length: int) 
         sources=(data[in_source].regroup(split[in_source]),),
         card=card,
         profile=profile,
+        family="text",
     )
