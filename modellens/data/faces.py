@@ -4,7 +4,6 @@ Its attributes are its annotators' yes-or-no guesses from a photograph. "Male" i
 them, and is not how anybody described themselves.
 """
 
-import csv
 import io
 from collections.abc import Mapping
 from dataclasses import replace
@@ -56,6 +55,9 @@ def celeba(*, seed: int = 0, profile: Profile = "quick") -> Task:
         seed: Chooses who is left out.
         profile: ``quick`` takes a subset at 96 pixels, and ``paper`` all at 128.
             ``smoke`` draws discs.
+
+    Returns:
+        The task, with the official training, validation and test splits.
     """
     folder, rows = _rows(profile, seed)
     rows = rows if profile == "smoke" else undersample(rows, seed)
@@ -84,6 +86,9 @@ def celeba_transfer(*, seed: int = 0, profile: Profile = "quick") -> Task:
         seed: Chooses the halves.
         profile: ``quick`` takes a subset at 96 pixels, and ``paper`` all at their own
             size. ``smoke`` draws discs.
+
+    Returns:
+        The target task, with the eyeglasses task as its one source.
     """
     folder, rows = _rows(profile, seed)
     rows = rows.sample(frac=1, random_state=derive_seed(seed, "halves"))
@@ -120,8 +125,8 @@ def read_labels(folder: Path) -> pd.DataFrame:
     signs: Mapping[str, int] = {"-1": 0, "1": 1}
     rows = pd.DataFrame({k: decode(path, v, signs) for k, v in table.items()})
 
-    splits_path, splits = _read_list(folder, "list_eval_partition", ["split"])
-    split = decode(splits_path, splits["split"], photos.SPLITS)
+    splits_path, splits = _read_list(folder, "list_eval_partition")
+    split = decode(splits_path, splits.iloc[:, -1].rename("split"), photos.SPLITS)
     split = files.map(split.set_axis(splits["file"]))
     refuse(path, files, split.isna(), f"names a file that {splits_path.name} lacks")
     return rows.assign(split=split).set_axis(files)
@@ -136,35 +141,29 @@ def undersample(rows: pd.DataFrame, seed: int) -> pd.DataFrame:
     return rows.drop(dropped.index)
 
 
-def _read_list(
-    folder: Path, stem: str, columns: list[str] | None = None
-) -> tuple[Path, pd.DataFrame]:
+def _read_list(folder: Path, stem: str) -> tuple[Path, pd.DataFrame]:
     """Read a list whose first column is a file name, as text indexed by line number."""
     paths = [folder / f"{stem}.{kind}" for kind in ("txt", "csv")]
     path = next((path for path in paths if path.exists()), paths[0])
-    text = read_text(path).replace(",", " ").split("\n")
-    lines = pd.Series([" ".join(line.split()) for line in text], dtype=object)
-    lines = lines.set_axis(lines.index + 1).loc[lambda each: each != ""]
-    count = None
-    if len(lines) and lines.iloc[0].isdecimal():
-        count, lines = int(lines.iloc[0]), lines.iloc[1:]
-    if len(lines) and "." not in (header := lines.iloc[0].split())[0]:
-        columns = columns or [name for name in header if name != "image_id"]
-        lines = lines.iloc[1:]
-    if lines.empty or not columns or len({"file", *columns}) != 1 + len(columns):
-        raise ValueError(f"{path} needs a name for each column, then a line an image.")
-    uneven = lines.map(lambda line: line.count(" ")) != len(columns)
-    refuse(path, lines, uneven, f"does not have {len(columns)} values")
-    if count not in (None, len(lines)):
-        raise ValueError(f"{path} promises {count} images, but lists {len(lines)}.")
-    table = pd.read_csv(
-        io.StringIO("\n".join(lines)),
-        sep=" ",
-        names=["file", *columns],
-        dtype=object,
-        na_filter=False,
-        quoting=csv.QUOTE_NONE,
-    ).set_axis(lines.index)
+    text = read_text(path).replace(",", " ").strip()
+    # The official attributes start with a count, and the official splits lack a header.
+    first = text.partition("\n")[0].strip()
+    counted, headed = first.isdecimal(), "." not in first
+    try:
+        table = pd.read_csv(
+            io.StringIO(text),
+            sep=r"\s+",
+            header=int(counted) if headed else None,
+            index_col=0,
+            dtype=object,
+            na_filter=False,
+        )
+    except (ValueError, IndexError) as error:
+        raise ValueError(f"Cannot read {path}: {error}") from None
+    if counted and int(first) != len(table):
+        raise ValueError(f"{path} promises {first} images, but lists {len(table)}.")
+    table = table.reset_index(names="file")
+    table.index += 1 + counted + headed
     refuse(path, table["file"], table["file"].duplicated(), "repeats an image")
     return path, table
 
