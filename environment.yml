@@ -5,6 +5,7 @@ dependencies:
   - python=3.11
   - pytorch
   - torchvision
+  - charset-normalizer
   - matplotlib
   - pandas
   - scikit-learn

@@ -1,8 +1,12 @@
-"""Image files, decoded once into an 8-bit cache that is mapped into memory."""
+"""Image files, decoded once into a cache that is mapped into memory."""
 
 import hashlib
+import math
+import re
+import sys
 import tempfile
 import warnings
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,7 +16,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 import PIL
 import torch
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 from PIL import Image, ImageOps
 from torch import Tensor
 
@@ -26,21 +30,31 @@ from modellens.data.inputs import Inputs
 MOST_PIXELS = 170_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM")
 #: Raise this when `decode` changes, so that older caches go unused.
-DECODER = 1
+DECODER = 2
 CHUNK = 256
+#: A cache file ends in a CRC-32 of its pixels, which takes this many bytes.
+CHECKSUM_BYTES = 4
 
 Size = int | tuple[int, int]
 
 
 class MappedStore:
-    """Rows of bytes in a file. The system pages them in and out as it sees fit."""
+    """Rows of numbers in a file, which the operating system pages in and out.
+
+    Args:
+        file: A path, or an open file, that starts with the raw values.
+        shape: The number of rows, then the shape of one.
+        dtype: NumPy's type of the values.
+    """
 
     on_disk = True
 
-    def __init__(self, file: Path | IO[bytes], shape: Sequence[int]) -> None:
+    def __init__(
+        self, file: Path | IO[bytes], shape: Sequence[int], dtype: DTypeLike = np.uint8
+    ) -> None:
         self.file = file
         self.derived: dict[object, Any] = {}
-        self.array = np.memmap(file, np.uint8, "r", shape=tuple(shape))
+        self.array = np.memmap(file, np.dtype(dtype), "r", shape=tuple(shape))
 
     def __len__(self) -> int:
         return len(self.array)
@@ -51,7 +65,7 @@ class MappedStore:
     def __reduce__(self) -> tuple[Any, ...]:
         """Send another process the file's name, and not its content."""
         if isinstance(self.file, Path):
-            return MappedStore, (self.file, self.array.shape)
+            return MappedStore, (self.file, self.array.shape, self.array.dtype)
         return torch.tensor, (np.asarray(self.array),)
 
 
@@ -62,39 +76,57 @@ _OPEN: WeakValueDictionary[Path, MappedStore] = WeakValueDictionary()
 def read_images(paths: Iterable[PathLike], size: Size, channels: int = 3) -> Inputs:
     """Return image files as inputs for `GroupedData`, resized without cropping.
 
-    They are decoded once, into the cache folder, and anew if a file changes.
-    Photographs are turned upright, and transparent parts become white. If some files
+    They are decoded once, into the cache folder, and again if a file changes or the
+    cache is damaged. Photographs are turned upright, and transparent parts become
+    white. 16-bit values are divided by 65,535, and keep their precision. If some files
     cannot be read, one error names them.
 
     Args:
         paths: The files.
         size: The side of a square, or a height and a width.
         channels: 3 for colour, or 1 for grey.
+
+    Returns:
+        The images, which index like a float tensor of shape ``(n, channels, height,
+        width)`` with values in [0, 1], but stay on disk until they are indexed.
     """
     files = [Path(path) for path in paths]
     shape = image_shape(size, channels)
     key = hashlib.sha256(repr((DECODER, PIL.__version__, shape)).encode())
     for file in files:
         key.update(repr((str(file.absolute()), _stamp(file))).encode())
-    cache = downloads.cache_folder() / "images" / f"{key.hexdigest()[:32]}.u8"
-    if not cache.exists() or cache.stat().st_size != len(files) * np.prod(shape):
-        with replacing(cache) as output:
-            for chunk in decode_all(files, shape):
-                output.write(chunk.tobytes())
-    return Inputs(_OPEN.setdefault(cache, MappedStore(cache, (len(files), *shape))))
+    cache = downloads.cache_folder() / "images" / f"{key.hexdigest()[:32]}.pixels"
+    count = len(files) * math.prod(shape)
+    if not _is_intact(cache):
+        _OPEN.pop(cache, None)
+        _write_cache(cache, files, shape)
+    dtype = np.uint8 if cache.stat().st_size == count + CHECKSUM_BYTES else np.float32
+    store = _OPEN.setdefault(cache, MappedStore(cache, (len(files), *shape), dtype))
+    if dtype is np.float32 and (brightest := store.array.max()) < 1 / 8:
+        warnings.warn(
+            f"These images reach only {brightest:.1%} of full brightness, as when "
+            "12-bit values are saved in 16 bits. Their detail is kept, but a network "
+            "learns better if you scale them to the full range.",
+            stacklevel=2,
+        )
+    return Inputs(store)
 
 
-def spill(batches: Iterable[Tensor]) -> Inputs:
-    """Keep images in [0, 1] as bytes, in a file that vanishes with its last user."""
+def spill(batches: Iterable[Tensor], *, precise: bool = False) -> Inputs:
+    """Keep images in [0, 1] in a temporary file: as bytes, or float32 if precise."""
     folder = downloads.cache_folder()
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryFile(dir=folder) as file:
         rows = 0
         for batch in batches:
-            file.write((255 * batch.clamp(0, 1)).round().byte().numpy().tobytes())
+            batch = batch.clamp(0, 1)
+            pixels = (
+                batch.float() if precise else (255 * batch).round().byte()
+            ).numpy()
+            file.write(pixels.tobytes())
             rows += len(batch)
         file.flush()
-        return Inputs(MappedStore(file, (rows, *batch.shape[1:])))
+        return Inputs(MappedStore(file, (rows, *pixels.shape[1:]), pixels.dtype))
 
 
 def image_shape(size: Size, channels: int) -> tuple[int, int, int]:
@@ -112,9 +144,11 @@ def decode_all(files: Sequence[Path], shape: Sequence[int]) -> Iterator[NDArray[
         raise ValueError("There are no images to read.")
     failures = []
 
-    def attempt(file: Path) -> NDArray[np.uint8]:
+    def attempt(file: Path) -> NDArray[Any]:
         try:
             return decode(file, shape)
+        except MemoryError:  # which is no fault of the file's
+            raise
         except Exception as error:  # Pillow's decoders raise nearly every kind
             failures.append(f"{file} ({_reason(error)})")
             return np.zeros(shape, np.uint8)
@@ -122,31 +156,103 @@ def decode_all(files: Sequence[Path], shape: Sequence[int]) -> Iterator[NDArray[
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         for start in progress(range(0, len(files), CHUNK), "Decoding images"):
             with warnings.catch_warnings(action="ignore"):  # of size, and odd metadata
-                chunk = np.stack(list(pool.map(attempt, files[start : start + CHUNK])))
-            yield chunk
+                chunk = list(pool.map(attempt, files[start : start + CHUNK]))
+            all_bytes = all(image.dtype == np.uint8 for image in chunk)
+            yield np.stack(chunk if all_bytes else list(map(_as_floats, chunk)))
     if failures:
         raise ValueError(f"Cannot read {listed(sorted(failures))}.")
 
 
-def decode(file: Path, shape: Sequence[int]) -> NDArray[np.uint8]:
-    """Return one image as bytes of this shape: channels, height and width."""
+def decode(file: Path, shape: Sequence[int]) -> NDArray[Any]:
+    """Return one image with this shape: channels, height and width.
+
+    An 8-bit image comes back as bytes, and a deeper one as float32 in [0, 1].
+    """
     channels, height, width = shape
     with Image.open(file, formats=FORMATS) as opened:
         if opened.width * opened.height > MOST_PIXELS:
             raise Image.DecompressionBombError
         opened.draft(None, (2 * max(shape),) * 2)  # a large JPEG need not be read whole
+        deep_colour = re.search(r"'RGBA?;16[BLN]'", str(opened.tile[:1]))
         image = ImageOps.exif_transpose(opened)
     if image.mode.startswith(("I", "F")):  # which `convert` would clip, and not scale
-        values = np.asarray(image) / (1 if image.mode == "F" else 65535)
-        if not 0 <= values.min() <= values.max() <= 1:
-            raise ValueError("its values have no known range")
-        image = Image.fromarray((255 * values).round().astype(np.uint8))
+        scale = 1 if image.mode == "F" else 65535
+        return _resize_floats(np.atleast_3d(image) / np.float32(scale), shape)
+    if deep_colour and "transparency" not in image.info:
+        values = 256 * np.asarray(image, np.float32) + _low_bytes(file)
+        return _resize_floats(values / 65535, shape)
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
     image = image.convert("RGB" if channels == 3 else "L")
     image = image.resize((width, height), Image.Resampling.BICUBIC)
     return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
+
+
+def _low_bytes(file: Path) -> NDArray[np.uint8]:
+    """Return the half of each 16-bit colour value that Pillow discards.
+
+    Pillow keeps the high byte, so decoding with the byte order reversed gives the low.
+    """
+    opposite = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+
+    def swapped(args: Any) -> Any:  # a raw mode such as "RGB;16B", or a tuple with one
+        if isinstance(args, str):
+            return args[:-1] + opposite[args[-1]]
+        return (swapped(args[0]), *args[1:])
+
+    with Image.open(file, formats=FORMATS) as image:
+        image.tile = [tile._replace(args=swapped(tile.args)) for tile in image.tile]
+        return np.asarray(ImageOps.exif_transpose(image))
+
+
+def _resize_floats(values: NDArray[Any], shape: Sequence[int]) -> NDArray[np.float32]:
+    """Do what `decode` does to bytes, for ``(height, width, bands)`` in [0, 1]."""
+    channels, height, width = shape
+    if not 0 <= values.min() <= values.max() <= 1:
+        raise ValueError("its values have no known range")
+    if values.shape[2] == 4:
+        values = 1 - values[..., 3:] * (1 - values[..., :3])
+    if values.shape[2] > channels:
+        values = values @ np.array([[0.299], [0.587], [0.114]])  # as Pillow makes grey
+    bands = [
+        Image.fromarray(band).resize((width, height), Image.Resampling.BICUBIC)
+        for band in values.astype(np.float32).transpose(2, 0, 1)
+    ]
+    return np.broadcast_to(np.array(bands), shape).clip(0, 1)
+
+
+def _as_floats(pixels: NDArray[Any]) -> NDArray[Any]:
+    return pixels / np.float32(255) if pixels.dtype == np.uint8 else pixels
+
+
+def _write_cache(cache: Path, files: Sequence[Path], shape: Sequence[int]) -> None:
+    """Write all pixels and their checksum: as bytes, unless some image needs floats."""
+    with replacing(cache) as output:
+        for floats in (False, True):
+            output.seek(0)
+            checksum = 0
+            for chunk in decode_all(files, shape):
+                if chunk.dtype != np.uint8 and not floats:
+                    break  # to start again, with every image as floats
+                content = (_as_floats(chunk) if floats else chunk).tobytes()
+                checksum = zlib.crc32(content, checksum)
+                output.write(content)
+            else:
+                output.write(checksum.to_bytes(CHECKSUM_BYTES))
+                return
+
+
+def _is_intact(cache: Path) -> bool:
+    """Whether a cache file exists, and its pixels still have their checksum."""
+    try:
+        with cache.open("rb") as file:
+            checksum, left = 0, cache.stat().st_size - CHECKSUM_BYTES
+            while left > 0 and (block := file.read(min(left, 2**20))):
+                checksum, left = zlib.crc32(block, checksum), left - len(block)
+            return checksum != 0 and file.read() == checksum.to_bytes(CHECKSUM_BYTES)
+    except OSError:
+        return False
 
 
 def _stamp(file: Path) -> tuple[int, ...]:

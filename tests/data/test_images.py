@@ -2,6 +2,7 @@ import pickle
 import subprocess
 import sys
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -30,6 +31,69 @@ def colour_of(image, path, **options):
 )
 def test_every_ordinary_mode(tmp_path, image, name, expected):
     assert colour_of(image, tmp_path / name) == pytest.approx(expected, abs=1)
+
+
+@pytest.mark.parametrize(
+    ("name", "bands", "options"),
+    [
+        ("a.png", 1, []),
+        ("a.tif", 1, []),
+        ("a.pgm", 1, []),
+        ("a.png", 3, []),
+        ("a.tif", 3, []),
+        ("a.tif", 3, [cv2.IMWRITE_TIFF_COMPRESSION, 1]),
+    ],
+)
+def test_every_level_of_a_16_bit_image_survives(tmp_path, name, bands, options):
+    values = np.random.default_rng(0).integers(4096, size=(8, 8, bands), dtype="uint16")
+    cv2.imwrite(str(tmp_path / name), values[..., ::-1], options)
+    with pytest.warns(UserWarning, match=r"only 6\.\d% of full brightness"):
+        x = read_images([tmp_path / name], 8)
+    assert ((65535 * x[0]).round().permute(1, 2, 0).numpy() == values).all()
+    assert torch.equal(pickle.loads(pickle.dumps(x))[:], x[:])
+
+
+def test_16_bit_colour_is_laid_on_white_and_made_grey(tmp_path):
+    half_clear_red = np.full((4, 4, 4), [0, 0, 65535, 32768], np.uint16)
+    cv2.imwrite(str(tmp_path / "a.png"), half_clear_red)
+    grey = read_images([tmp_path / "a.png"], 2, channels=1)[0]
+    assert grey.numpy() == pytest.approx(0.299 + 0.701 / 2, abs=1e-4)
+
+
+@pytest.mark.parametrize("chunk", [1, 256])
+def test_8_bit_images_keep_their_values_beside_16_bit_ones(
+    tmp_path, picture, monkeypatch, chunk
+):
+    monkeypatch.setattr(images, "CHUNK", chunk)
+    Image.fromarray(np.full((4, 4), 300, np.uint16)).save(tmp_path / "deep.png")
+    files = [picture(tmp_path / "a.png", 51), tmp_path / "deep.png"]
+    assert read_images(files[:1], 4).raw(0).dtype == torch.uint8
+    corners = read_images(files, 4)[:][:, 0, 0, 0]
+    assert corners.tolist() == pytest.approx([0.2, 300 / 65535])
+
+
+def test_spilled_images_can_keep_their_precision():
+    x = torch.rand(3, 1, 4, 4)
+    assert torch.equal(images.spill(x.split(2), precise=True)[:], x)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda content: b"",
+        lambda content: bytes(4),
+        lambda content: content[:-9],
+        lambda content: content + b"more",
+        lambda content: bytes(len(content)),
+        lambda content: b"\7" + content[1:],
+    ],
+)
+def test_a_damaged_cache_is_made_anew(tmp_path, picture, damage):
+    files = [picture(tmp_path / "a.png")]
+    first = read_images(files, 8)
+    right, cache = first[:], first.store.file
+    cache.write_bytes(damage(cache.read_bytes()))
+    assert torch.equal(read_images(files, 8)[:], right)
 
 
 def test_a_palettes_transparent_colour_becomes_white(tmp_path):
