@@ -4,7 +4,8 @@ The methods that chain them, such as `modellens.TOFU`, are in `modellens.methods
 """
 
 from modellens.discover.clusters import george_clusters, kmeans_clusters
-from modellens.discover.mistakes import eiil_environments, mistakes, train_twins
+from modellens.discover.eiil import eiil_environments
+from modellens.discover.mistakes import mistakes
 from modellens.discover.tofu import (
     environment_classifiers,
     label_cells,
@@ -12,6 +13,7 @@ from modellens.discover.tofu import (
     mistake_cells,
     partitions,
 )
+from modellens.discover.xrm import train_twins
 
 __all__ = [
     "eiil_environments",

@@ -60,10 +60,11 @@ def george_clusters(
     model: nn.Module,
     splits: Sequence[GroupedData],
     reduction: Reduction = "hardness",
-    most: int = 10,
+    max_clusters: int = 10,
     *,
     seed: int = 0,
     device: Device = None,
+    most: int | None = None,
 ) -> list[GroupedData]:
     """Regroup each class by a Gaussian mixture on a model's reduced features.
 
@@ -74,14 +75,15 @@ def george_clusters(
     """
     if isinstance(reduction, str):
         check_name("reduction", reduction, ("hardness", "pca"))
+    max_clusters = max_clusters if most is None else most
     seed = derive_seed(seed, "george")
 
     def describe(data: GroupedData) -> Tensor:
         if reduction != "hardness":
             return features(model, data, device=device)
         scores, y = logits(model, data, device=device), data.y[:, None]
-        rival = scores.scatter(1, y, -torch.inf).amax(1, keepdim=True)
-        return scores.gather(1, y) - rival
+        best_other = scores.scatter(1, y, -torch.inf).amax(1, keepdim=True)
+        return scores.gather(1, y) - best_other
 
     def fit(x: Points) -> Any:
         named = isinstance(reduction, str)
@@ -90,7 +92,7 @@ def george_clusters(
         )
         with warnings.catch_warnings(action="ignore"):  # some sizes suit the data badly
             reduced = reducer.fit_transform(x)
-            sizes = range(2, min(most, len(x) - 1) + 1) or [1]
+            sizes = range(2, min(max_clusters, len(x) - 1) + 1) or [1]
             mixtures = [
                 GaussianMixture(k, random_state=seed).fit(reduced) for k in sizes
             ]

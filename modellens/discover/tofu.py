@@ -13,15 +13,15 @@ from torch import nn
 from modellens._runtime import Device, derive_seed
 from modellens.data import GroupedData
 from modellens.data.inputs import Inputs
-from modellens.discover.mistakes import VERDICTS, mistakes
+from modellens.discover.mistakes import OUTCOMES, mistakes
 from modellens.models import with_features, with_new_head
 from modellens.objectives import MeanLoss, TripletLoss
 from modellens.objectives.triplet import TripletForm
 from modellens.training import Settings
 from modellens.training.trainer import stage
 
-#: A cell with fewer examples on either side is left out.
-SMALLEST_SIDE = 4
+# A cell with fewer right or fewer wrong predictions than this is left out.
+MIN_EXAMPLES = 4
 
 
 def environment_classifiers(
@@ -85,7 +85,7 @@ def mistake_cells(
 def label_cells(sources: Iterable[GroupedData]) -> GroupedData:
     """Return cells for a plain triplet embedding: each class against all the others."""
     cells = [
-        source.regroup(np.take(VERDICTS, (source.y != y).long().numpy()), VERDICTS)
+        source.regroup(np.take(OUTCOMES, (source.y != y).long().numpy()), OUTCOMES)
         for source in sources
         for y in source.y.unique()
     ]
@@ -115,15 +115,15 @@ def learn_embedding(
 
 
 def _join(cells: Sequence[GroupedData]) -> GroupedData:
-    cells = [cell for cell in cells if cell.counts.sum(0).min() >= SMALLEST_SIDE]
+    cells = [cell for cell in cells if cell.counts.sum(0).min() >= MIN_EXAMPLES]
     if not cells:
         raise ValueError(
-            f"No cell has {SMALLEST_SIDE} right and {SMALLEST_SIDE} wrong predictions, "
+            f"No cell has {MIN_EXAMPLES} right and {MIN_EXAMPLES} wrong predictions, "
             "so there is no contrast to learn from. Train the environments' "
             "classifiers for fewer steps, or use a larger or harder source task."
         )
     return GroupedData(
         Inputs.join([cell.x for cell in cells]),
         np.repeat(np.arange(len(cells)), [len(cell) for cell in cells]),
-        np.concatenate([np.take(VERDICTS, cell.z.numpy()) for cell in cells]),
+        np.concatenate([np.take(OUTCOMES, cell.z.numpy()) for cell in cells]),
     )

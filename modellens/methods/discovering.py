@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import nn
 
+from modellens._aliases import formerly
 from modellens._runtime import Device
 from modellens.data import GroupedData
 from modellens.discover import eiil_environments, george_clusters, mistakes, train_twins
@@ -57,23 +58,33 @@ class Discovering(Method):
 
     def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Trained:
         """Regroup the data, and run the second stage on it."""
-        keeps_val = trainer.val is None or trainer.select == "worst-group"
-        others = [] if trainer.val is None or keeps_val else [trainer.val]
-        data, *val = self.discover(
-            model, data, *others, seed=trainer.seed, device=trainer.device
-        )
-        if len(data.z.unique()) == 1:
-            warnings.warn(
-                f"{type(self).__name__} found one subgroup only, so its second stage "
-                "is no more robust than ERM. Train its first stage for fewer steps.",
-                stacklevel=2,
-            )
-        trainer = replace(trainer, val=val[0]) if val else trainer
-        return replace(self.finish(model, data, trainer), inferred=data)
+        splits = self._splits_to_regroup(data, trainer)
+        found = self.discover(model, *splits, seed=trainer.seed, device=trainer.device)
+        return self._train_on_inferred(model, found, trainer)
 
     def finish(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Trained:
         """Run the second stage."""
         return self.then.train(model, data, trainer)
+
+    @staticmethod
+    def _splits_to_regroup(data: GroupedData, trainer: Trainer) -> list[GroupedData]:
+        """Validation data is regrouped too, unless selection needs its true groups."""
+        if trainer.val is None or trainer.select == "worst-group":
+            return [data]
+        return [data, trainer.val]
+
+    def _train_on_inferred(
+        self, model: nn.Module, splits: Sequence[GroupedData], trainer: Trainer
+    ) -> Trained:
+        data, *val = splits
+        if len(data.z.unique()) == 1:
+            warnings.warn(
+                f"{type(self).__name__} found one subgroup only, so its second stage "
+                "is no more robust than ERM. Train its first stage for fewer steps.",
+                stacklevel=3,
+            )
+        trainer = replace(trainer, val=val[0]) if val else trainer
+        return replace(self.finish(model, data, trainer), inferred=data)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,6 +114,7 @@ class EIIL(AfterERM):
         return [eiil_environments(erm, s, seed=seed, device=device) for s in splits]
 
 
+@formerly(max_clusters="most")
 @dataclass(frozen=True, kw_only=True)
 class GEORGE(AfterERM):
     """Cluster ERM's features (Sohoni et al., arXiv 2011.12945), then GroupDRO."""
@@ -110,7 +122,7 @@ class GEORGE(AfterERM):
     #: "hardness", "pca" or a transformer. See `modellens.discover.george_clusters`.
     reduction: Reduction = "hardness"
     #: The most clusters that a class may get.
-    most: int = 10
+    max_clusters: int = 10
 
     def infer(
         self, model: nn.Module, splits: Sequence[GroupedData], seed: int, device: Device
@@ -118,7 +130,7 @@ class GEORGE(AfterERM):
         """Reduce each class's features, and cluster them."""
         erm = self.reference_model(model, splits[0], seed, device)
         return george_clusters(
-            erm, splits, self.reduction, self.most, seed=seed, device=device
+            erm, splits, self.reduction, self.max_clusters, seed=seed, device=device
         )
 
 

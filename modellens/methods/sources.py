@@ -119,11 +119,11 @@ class PI(SourceLearner):
         self, model: nn.Module, source: GroupedData, seed: int, device: Device
     ) -> list[GroupedData]:
         """Return the right and the wrong side of every partition."""
-        judges = environment_classifiers(
+        classifiers = environment_classifiers(
             model, source, self.classifiers, seed=seed, device=device
         )
-        parts = partitions(judges, source, device=device).values()
-        return [side for part in parts for side in by_subgroup(part)]
+        parts = partitions(classifiers, source, device=device).values()
+        return [subset for part in parts for subset in by_subgroup(part)]
 
     def objective(self, classes: Sequence[int]) -> Objective:
         """Return a hard maximum over each task's sets."""

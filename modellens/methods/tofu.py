@@ -1,6 +1,6 @@
 """TOFU: learn the unstable feature on source tasks, and group the target by it."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
@@ -21,6 +21,7 @@ from modellens.training import Settings, Trained, Trainer
 from modellens.training.settings import check_positive
 
 Contrast = Literal["mistakes", "pooled-mistakes", "labels"]
+Classifiers = dict[Hashable, nn.Module]  # one for each environment of a source
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,43 +68,41 @@ class TOFU(Discovering, WithSources):
         check_name("contrast", self.contrast, get_args(Contrast))
         check_positive(self, "margin", "clusters")
 
+    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Trained:
+        """Take TOFU's five steps."""
+        if self._overrides_a_stage():
+            return super().train(model, data, trainer)
+        seed, device = trainer.seed, trainer.device
+        target = [s.hide_annotations() for s in self._splits_to_regroup(data, trainer)]
+        check_alike([each.x for each in (data, *self.sources)])
+
+        # S.1: train a classifier on each environment of each source. It picks up the
+        # unstable feature, which is correlated with the label there.
+        classifiers = self._train_classifiers(model, seed, device)
+        # S.2: partition the other environments by its right and wrong predictions.
+        # Within one label, those differ mostly in the unstable feature.
+        cells = self._partition(classifiers, device)
+        # S.3: learn an embedding that separates them, and so encodes that feature.
+        encoder = self._learn_embedding(model, cells, seed, device)
+        # T.1: cluster the target in that embedding.
+        clustered = self._cluster(encoder, target, seed, device)
+        # T.2: minimise the loss of the worst cluster, through `finish`.
+        return self._train_on_inferred(model, clustered, trainer)
+
     def encoder(
         self, model: nn.Module, *, seed: int = 0, device: Device = None
     ) -> nn.Module:
         """Take steps S.1 to S.3, and return the embedding of the unstable feature."""
-        if self.contrast == "labels":
-            cells = discover.label_cells(self.sources)
-        else:
-            parts: list[GroupedData] = []
-            for source in self.sources:
-                judges = discover.environment_classifiers(
-                    model, source, self.classifiers, seed=seed, device=device
-                )
-                parts += discover.partitions(judges, source, device=device).values()
-            cells = discover.mistake_cells(parts, by_label=self.contrast == "mistakes")
-        return discover.learn_embedding(
-            model,
-            cells,
-            self.embedding,
-            form=self.triplet,
-            margin=self.margin,
-            seed=seed,
-            device=device,
-        )
+        cells = self._partition(self._train_classifiers(model, seed, device), device)
+        return self._learn_embedding(model, cells, seed, device)
 
     def infer(
         self, model: nn.Module, splits: Sequence[GroupedData], seed: int, device: Device
     ) -> list[GroupedData]:
         """Take step T.1: cluster the target by the unstable feature."""
         check_alike([each.x for each in (splits[0], *self.sources)])
-        return discover.kmeans_clusters(
-            self.encoder(model, seed=seed, device=device),
-            splits,
-            self.clusters,
-            per_class=self.per_class,
-            seed=seed,
-            device=device,
-        )
+        encoder = self.encoder(model, seed=seed, device=device)
+        return self._cluster(encoder, splits, seed, device)
 
     def finish(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Trained:
         """Take step T.2: train for the worst cluster."""
@@ -120,3 +119,60 @@ class TOFU(Discovering, WithSources):
             )
             trainer = replace(trainer, val=both)
         return super().finish(model, data, trainer)
+
+    def _overrides_a_stage(self) -> bool:
+        """Whether a subclass replaces a method that spans several of the steps.
+
+        `Discovering.train` then runs the steps through those methods.
+        """
+        stages = ("encoder", "infer", "discover")
+        return any(getattr(type(self), s) is not getattr(TOFU, s) for s in stages)
+
+    def _train_classifiers(
+        self, model: nn.Module, seed: int, device: Device
+    ) -> list[Classifiers]:
+        if self.contrast == "labels":  # this ablation needs no predictions
+            return []
+        return [
+            discover.environment_classifiers(
+                model, source, self.classifiers, seed=seed, device=device
+            )
+            for source in self.sources
+        ]
+
+    def _partition(self, classifiers: list[Classifiers], device: Device) -> GroupedData:
+        if self.contrast == "labels":
+            return discover.label_cells(self.sources)
+        parts: list[GroupedData] = []
+        for own, source in zip(classifiers, self.sources, strict=True):
+            parts += discover.partitions(own, source, device=device).values()
+        return discover.mistake_cells(parts, by_label=self.contrast == "mistakes")
+
+    def _learn_embedding(
+        self, model: nn.Module, cells: GroupedData, seed: int, device: Device
+    ) -> nn.Module:
+        return discover.learn_embedding(
+            model,
+            cells,
+            self.embedding,
+            form=self.triplet,
+            margin=self.margin,
+            seed=seed,
+            device=device,
+        )
+
+    def _cluster(
+        self,
+        encoder: nn.Module,
+        splits: Sequence[GroupedData],
+        seed: int,
+        device: Device,
+    ) -> list[GroupedData]:
+        return discover.kmeans_clusters(
+            encoder,
+            splits,
+            self.clusters,
+            per_class=self.per_class,
+            seed=seed,
+            device=device,
+        )

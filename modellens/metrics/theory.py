@@ -4,7 +4,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from modellens.objectives import js_divergence
+from modellens.metrics.divergences import js_divergence
 
 
 def theorem_terms(true: Tensor, translated: Tensor) -> pd.DataFrame:

@@ -14,7 +14,7 @@ Losses = dict[str, Tensor]
 class Step:
     """Where training stands."""
 
-    index: int  #: steps already taken
+    index: int
     total: int
 
     def ramp(self, share: float) -> float:
@@ -86,6 +86,18 @@ def group_means(values: Tensor, group: Tensor, n_groups: int) -> tuple[Tensor, T
 
     The mean of an absent group is 0.
     """
-    members = F.one_hot(group, n_groups).to(values.dtype)  # (n, groups)
+    if values.ndim != 1 or values.shape != group.shape:
+        raise ValueError(
+            'Give one loss and one group for each example, as from reduction="none". '
+            f"Got the shapes {tuple(values.shape)} and {tuple(group.shape)}."
+        )
+    if group.is_floating_point():
+        raise ValueError("Groups must be whole numbers, in a tensor of integers.")
+    members = F.one_hot(group.long(), n_groups).to(values.dtype)  # (n, groups)
     sizes = members.sum(0)
     return values @ members / sizes.clamp(min=1), sizes > 0
+
+
+def reverse_gradient(x: Tensor, strength: float) -> Tensor:
+    """Return x, but send gradients back multiplied by ``-strength``."""
+    return x.detach() - strength * (x - x.detach())

@@ -1,11 +1,8 @@
 """Losses that ask for the same prediction on an example and on its copies.
 
-Each function takes log-probabilities for the originals, ``(n, classes)``, and for
-their copies, ``(n, k, classes)``, and returns one loss an example. Nothing is
-detached: gradients reach the predictions on both sides.
+Nothing is detached: gradients reach the predictions on both sides.
 """
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Literal
@@ -16,6 +13,7 @@ from torch import Tensor, nn
 
 from modellens._names import look_up
 from modellens.data import Batch
+from modellens.metrics.divergences import js_divergence, kl_divergence, mixture
 from modellens.objectives.base import (
     Losses,
     MeanLoss,
@@ -23,21 +21,6 @@ from modellens.objectives.base import (
     Step,
     WrappingObjective,
 )
-
-
-def kl_divergence(log_p: Tensor, log_q: Tensor) -> Tensor:
-    """KL(p || q), over the last dimension."""
-    return (log_p.exp() * (log_p - log_q)).sum(-1)
-
-
-def mixture(log_p: Tensor) -> Tensor:
-    """The log of the mean of k distributions: ``(n, k, classes) -> (n, classes)``."""
-    return log_p.logsumexp(1) - math.log(log_p.shape[1])
-
-
-def js_divergence(log_p: Tensor) -> Tensor:
-    """The Jensen-Shannon divergence of k distributions, ``(n, k, classes)``."""
-    return kl_divergence(log_p, mixture(log_p)[:, None]).mean(1)
 
 
 def camel_consistency(original: Tensor, copies: Tensor) -> Tensor:
@@ -58,11 +41,46 @@ def kl_consistency(original: Tensor, copies: Tensor) -> Tensor:
 
 
 Form = Literal["camel", "js", "kl"]
-FORMS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+Consistency = Callable[[Tensor, Tensor], Tensor]
+FORMS: dict[str, Consistency] = {
     "camel": camel_consistency,
     "js": js_consistency,
     "kl": kl_consistency,
 }
+
+
+def consistency_loss(
+    logits: Tensor, copy_logits: Tensor, form: Form | Consistency = "camel"
+) -> Tensor:
+    """The mean consistency loss of a batch, from plain tensors.
+
+    Pass the originals and their copies through the model together, so that batch norm
+    treats them alike. CAMEL adds a multiple of this loss to `sgdro_loss`.
+
+    Args:
+        logits: The model's output on the originals, ``(n, classes)``.
+        copy_logits: Its output on k copies of each, ``(n, k, classes)``. CAMEL has
+            one copy in every subgroup.
+        form: "camel", "js" or "kl", for `camel_consistency`, `js_consistency` or
+            `kl_consistency`. A function with their arguments will do too.
+
+    Returns:
+        A scalar, in nats.
+
+    Example:
+        >>> logits = torch.tensor([[0.9, 0.1]]).log()
+        >>> copy_logits = torch.tensor([[[0.8, 0.2], [0.4, 0.6]]]).log()
+        >>> consistency_loss(logits, copy_logits)
+        tensor(0.1563)
+    """
+    if copy_logits.ndim != 3 or copy_logits.shape[::2] != logits.shape:
+        raise ValueError(
+            "logits must be (n, classes) and copy_logits (n, k, classes), but they are "
+            f"{tuple(logits.shape)} and {tuple(copy_logits.shape)}."
+        )
+    divergence = form if callable(form) else look_up("consistency loss", form, FORMS)
+    log_p = torch.cat([logits[:, None], copy_logits], dim=1).float().log_softmax(-1)
+    return divergence(log_p[:, 0], log_p[:, 1:]).mean()
 
 
 class ConsistencyLoss(WrappingObjective):
@@ -89,11 +107,10 @@ class ConsistencyLoss(WrappingObjective):
     def forward(self, model: nn.Module, batch: Batch, step: Step) -> Losses:
         """Return the classification and consistency losses of a batch."""
         logits = forward_with_copies(model, batch)
-        log_p = logits.float().log_softmax(-1)
-        weight = self.weight * step.ramp(self.anneal)
+        consistency = consistency_loss(logits[:, 0], logits[:, 1:], self.consistency)
         return {
             "classification": self.base.risk(logits[:, 0], batch),
-            "consistency": weight * self.consistency(log_p[:, 0], log_p[:, 1:]).mean(),
+            "consistency": self.weight * step.ramp(self.anneal) * consistency,
         }
 
 

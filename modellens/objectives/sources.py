@@ -19,8 +19,8 @@ from modellens.objectives.base import (
     Step,
     class_weights,
     group_means,
+    reverse_gradient,
 )
-from modellens.objectives.invariance import reverse_gradient
 
 
 class TasksLoss(Objective):
@@ -77,7 +77,7 @@ class WorstSetLoss(TasksLoss):
 
 
 def adversary(features: int, domains: int, width: int = 300) -> nn.Sequential:
-    """Build a network with two hidden layers that guesses a domain from features."""
+    """Build a network with two hidden layers that predicts a domain from features."""
     return nn.Sequential(
         *(nn.Linear(features, width), nn.ReLU()),
         *(nn.Linear(width, width), nn.ReLU()),
@@ -114,9 +114,9 @@ class DANNLoss(TasksLoss):
         seen = reverse_gradient(features, self.strength)
         if self.conditional:
             seen = seen + self.class_vectors(batch.y)
-        guesses = self.own_losses(self.adversary(seen), batch.z, self.subgroup_task)
-        guess = guesses @ class_weights(batch.y) if self.conditional else guesses.mean()
-        return {"classification": losses.mean(), "environment": guess}
+        each = self.own_losses(self.adversary(seen), batch.z, self.subgroup_task)
+        adversarial = each @ class_weights(batch.y) if self.conditional else each.mean()
+        return {"classification": losses.mean(), "environment": adversarial}
 
 
 def moment_distance(a: Tensor, b: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""TOFU's step S.3: a loss that sorts examples by the unstable feature."""
+"""TOFU's step S.3: a triplet loss whose embedding captures the unstable feature."""
 
 from collections.abc import Callable
 from typing import Literal

@@ -7,7 +7,7 @@ from torch import nn
 
 import modellens as ml
 from modellens import discover
-from modellens.discover.mistakes import eiil_objective
+from modellens.discover.eiil import eiil_objective
 
 
 class ColourOnly(nn.Module):

@@ -8,8 +8,9 @@ from torch import nn
 
 import modellens as ml
 from modellens.objectives import LfFLoss, MADALoss, MMLDLoss, Step, TwinLoss
-from modellens.objectives.failures import flip_chance, generalised_cross_entropy
-from modellens.objectives.latent_domains import align, ramp, style
+from modellens.objectives.dg_mmld import align, ramp, style
+from modellens.objectives.lff import generalised_cross_entropy
+from modellens.objectives.xrm import flip_probability
 
 
 def test_generalised_cross_entropy_by_hand():
@@ -31,7 +32,7 @@ def test_lff_smooths_scales_and_compares(batch_of):
 
 def test_the_chance_of_a_flip_by_hand():
     p = torch.tensor([[0.5, 0.5], [0.25, 0.75], [1.0, 0.0]])
-    assert flip_chance(p.log()).tolist() == pytest.approx([0, 0.5, 1])
+    assert flip_probability(p.log()).tolist() == pytest.approx([0, 0.5, 1])
 
 
 def test_a_twin_learns_its_own_half_and_relabels_the_others(batch_of):
@@ -63,7 +64,9 @@ def test_mada_ascends(mada):
     model, objective, batch = mada(ascent_steps=0)
     assert torch.equal(objective.ascend(model, batch.x, batch.y), batch.x)
 
-    model, objective, batch = mada(ascent_steps=2, stray=3, ascent_rate=1e-2)
+    model, objective, batch = mada(
+        ascent_steps=2, relaxation_weight=3, ascent_rate=1e-2
+    )
 
     def height(x):
         loss = F.cross_entropy(model(x), batch.y, reduction="none")
@@ -73,7 +76,7 @@ def test_mada_ascends(mada):
 
 
 def test_mada_scores_fictitious_examples_after_a_trial_step(mada, points):
-    model, objective, batch = mada(examples=1, inner_rate=0.5, stray=1)
+    model, objective, batch = mada(examples=1, inner_rate=0.5, relaxation_weight=1)
     assert objective(model, batch, Step(0, 6))["fictitious"] == 0
     objective.refresh(model, points.train, Step(1, 6))
     assert objective.fictitious.any(1).tolist() == [True, False, False]

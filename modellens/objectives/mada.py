@@ -1,9 +1,10 @@
-"""M-ADA (Qiao et al., arXiv 2003.13216): train on made-up, harder domains."""
+"""M-ADA (Qiao et al., arXiv 2003.13216): adversarial domain augmentation."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from modellens._aliases import formerly
 from modellens._runtime import device_of, evaluating
 from modellens.data import Batch, GroupedData
 from modellens.models import with_features
@@ -11,7 +12,7 @@ from modellens.objectives.base import Losses, Objective, Step
 
 
 class AutoEncoder(nn.Module):
-    """A Wasserstein auto-encoder. Inputs that it rebuilds badly are unlike the data."""
+    """A Wasserstein auto-encoder. Its error is high on inputs unlike the data."""
 
     def __init__(self, size: int, hidden: int = 64, code: int = 20) -> None:
         super().__init__()
@@ -39,6 +40,7 @@ class AutoEncoder(nn.Module):
         return errors.mean() + 0.1 * distance
 
 
+@formerly(constraint_weight="stay", relaxation_weight="stray")
 class MADALoss(Objective):
     """The mean loss, plus that of an adapted model on fictitious examples.
 
@@ -61,20 +63,21 @@ class MADALoss(Objective):
     """
 
     ROUNDS = 3
-    fictitious: Tensor
+    fictitious: Tensor  # the paper's word for the adversarial examples
     labels: Tensor
 
     def __init__(
         self,
-        stay: float = 1.0,
-        stray: float = 2000.0,
+        constraint_weight: float = 1.0,
+        relaxation_weight: float = 2000.0,
         ascent_steps: int = 25,
         ascent_rate: float = 1 / 32,
         inner_rate: float = 1e-3,
         examples: int = 256,
     ) -> None:
         super().__init__()
-        self.stay, self.stray = stay, stray
+        self.constraint_weight = constraint_weight
+        self.relaxation_weight = relaxation_weight
         self.ascent_steps, self.ascent_rate = ascent_steps, ascent_rate
         self.inner_rate, self.examples = inner_rate, examples
 
@@ -105,16 +108,17 @@ class MADALoss(Objective):
     def ascend(self, model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
         """Return fictitious examples, which keep their labels."""
         with evaluating(with_features(model, "M-ADA"), x.device) as model:
-            anchor = model.encoder(x).detach()
+            original = model.encoder(x).detach()
             for _ in range(self.ascent_steps):
                 x = x.detach().requires_grad_()
                 features = model.encoder(x)
-                height = (
+                objective = (
                     F.cross_entropy(model.head(features), y, reduction="none")
-                    - self.stay * (features - anchor).square().mean(1)
-                    + self.stray * self.autoencoder(x)[0]
+                    - self.constraint_weight * (features - original).square().mean(1)
+                    + self.relaxation_weight * self.autoencoder(x)[0]
                 )
-                x = x + self.ascent_rate * torch.autograd.grad(height.sum(), x)[0]
+                (gradient,) = torch.autograd.grad(objective.sum(), x)
+                x = x + self.ascent_rate * gradient
         return x.detach()
 
     def forward(self, model: nn.Module, batch: Batch, step: Step) -> Losses:
@@ -124,12 +128,12 @@ class MADALoss(Objective):
         if made := self.made(step.index, step.total):
             rows = torch.randint(made, (len(x),))
             weights = {k: v for k, v in model.named_parameters() if v.requires_grad}
-            slopes = torch.autograd.grad(
+            gradients = torch.autograd.grad(
                 real, list(weights.values()), create_graph=True, materialize_grads=True
             )
             adapted = {
-                name: weight - self.inner_rate * slope
-                for (name, weight), slope in zip(weights.items(), slopes, strict=True)
+                name: weights[name] - self.inner_rate * gradient
+                for name, gradient in zip(weights, gradients, strict=True)
             }
             logits = torch.func.functional_call(model, adapted, self.fictitious[rows])
             adapted_loss = F.cross_entropy(logits, self.labels[rows])

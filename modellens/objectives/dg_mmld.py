@@ -1,4 +1,4 @@
-"""DG-MMLD (Matsuura and Harada, arXiv 1911.07661): find domains by style, hide them."""
+"""DG-MMLD (Matsuura and Harada, arXiv 1911.07661): invariance to latent domains."""
 
 import math
 
@@ -13,8 +13,13 @@ from modellens._runtime import device_of
 from modellens.data import Batch, GroupedData
 from modellens.metrics.evaluation import logits
 from modellens.models import with_features
-from modellens.objectives.base import Losses, Objective, Step, class_weights
-from modellens.objectives.invariance import reverse_gradient
+from modellens.objectives.base import (
+    Losses,
+    Objective,
+    Step,
+    class_weights,
+    reverse_gradient,
+)
 from modellens.objectives.sources import adversary
 
 
@@ -92,10 +97,10 @@ class MMLDLoss(Objective):
         weight = self.weight * ramp(step.index / step.total)
         features, domain = model.encoder(batch.x), self.domain[batch.index]
         log_p = model.head(features).log_softmax(1)
-        guesses = self.adversary(reverse_gradient(features, weight))
-        guess = F.cross_entropy(guesses, domain, reduction="none")
+        domain_logits = self.adversary(reverse_gradient(features, weight))
+        domain_losses = F.cross_entropy(domain_logits, domain, reduction="none")
         return {
             "classification": F.nll_loss(log_p, batch.y),
-            "domain": guess @ class_weights(domain),
+            "domain": domain_losses @ class_weights(domain),
             "entropy": -weight * (log_p.exp() * log_p).sum(1).mean(),
         }
