@@ -37,10 +37,20 @@ def kmeans_clusters(
     seed: int = 0,
     device: Device = None,
 ) -> list[GroupedData]:
-    """Regroup data by k-means on an embedding.
+    """T.1 of TOFU: regroup data by k-means on an embedding.
 
-    With ``per_class``, as in the paper, each class is clustered alone, and a cluster's
-    number means nothing across classes. Without it, all classes share their clusters.
+    Args:
+        encoder: Maps inputs to the embedding.
+        splits: The training data, on which the clusters are fitted, then any other
+            splits to assign to them.
+        clusters: How many clusters to find.
+        per_class: Whether each class is clustered alone, as in the paper. A cluster's
+            number then means nothing across classes.
+        seed: Sets all that is random.
+        device: Where to compute. Default: a GPU if there is one.
+
+    Returns:
+        The splits in the same order, with clusters as their subgroups.
     """
     points = [logits(encoder, split, device=device) for split in splits]
     if points[0].std(0).max() < 1e-5:
@@ -68,10 +78,24 @@ def george_clusters(
 ) -> list[GroupedData]:
     """Regroup each class by a Gaussian mixture on a model's reduced features.
 
-    This is GEORGE (Sohoni et al., arXiv 2011.12945). Each class gets the number of
-    clusters, from 2 to ``most``, with the highest silhouette. "hardness" reduces an
-    example to the margin of its own class's logit. "pca" reduces its features to two
-    numbers. Any scikit-learn transformer will do too, such as ``umap.UMAP()``.
+    Each class gets the number of clusters, from 2 up, with the highest silhouette.
+
+    Source: Sohoni et al., No Subclass Left Behind, arXiv 2011.12945.
+
+    Args:
+        model: A model that was trained by ERM.
+        splits: The training data, on which the clusters are fitted, then any other
+            splits to assign to them.
+        reduction: "hardness" reduces an example to the margin of its own class's logit,
+            and "pca" reduces its features to two numbers. Any scikit-learn transformer
+            will do too, such as ``umap.UMAP()``.
+        max_clusters: The most clusters that a class may get.
+        seed: Sets all that is random.
+        device: Where to compute. Default: a GPU if there is one.
+        most: The former name of ``max_clusters``, which it overrides if given.
+
+    Returns:
+        The splits in the same order, with clusters as their subgroups.
     """
     if isinstance(reduction, str):
         check_name("reduction", reduction, ("hardness", "pca"))

@@ -20,8 +20,20 @@ def eiil_environments(
 ) -> GroupedData:
     """Regroup data into the two environments in which a model is least invariant.
 
-    This is EIIL (Creager et al., arXiv 2010.07249). In "overconfident", scaling the
-    logits up would raise the loss, and in "underconfident" it would lower it.
+    `modellens.EIIL` has the equation.
+
+    Source: Creager et al., Environment Inference for Invariant Learning,
+    arXiv 2010.07249.
+
+    Args:
+        model: A model that was trained by ERM.
+        data: The examples to divide.
+        seed: Sets all that is random.
+        device: Where to compute. Default: a GPU if there is one.
+
+    Returns:
+        The data, with two subgroups. In "overconfident", scaling the logits up would
+        raise the loss, and in "underconfident" it would lower it.
     """
     gradients = scale_gradients(logits(model, data, device=device), data.y).double()
     # Without rescaling, Adam's epsilon would swamp a confident model's tiny gradients.

@@ -16,7 +16,16 @@ OUTCOMES = ("right", "wrong")
 def mistakes(
     models: Sequence[nn.Module], data: GroupedData, *, device: Device = None
 ) -> GroupedData:
-    """Regroup data as "wrong" where any of the models errs, and else as "right"."""
+    """Regroup data as "wrong" where any of the models errs, and else as "right".
+
+    Args:
+        models: Trained classifiers.
+        data: The examples to predict.
+        device: Where to compute. Default: a GPU if there is one.
+
+    Returns:
+        The data, with the subgroups "right" and "wrong".
+    """
     errs = [logits(m, data, device=device).argmax(1) != data.y for m in models]
     wrong = torch.stack(errs).any(0).long().numpy()
     return data.regroup(np.take(OUTCOMES, wrong), OUTCOMES)

@@ -36,6 +36,16 @@ def environment_classifiers(
 
     If the settings have several checks, each keeps the checkpoint that is most
     accurate on the other environments.
+
+    Args:
+        model: Each classifier starts from its encoder, under a new head.
+        source: A source task, whose subgroups are its environments.
+        settings: How to train each classifier.
+        seed: Sets all that is random.
+        device: Where to compute. Default: a GPU if there is one.
+
+    Returns:
+        A trained classifier for each environment, by the environment's name.
     """
     source, classifiers = source.hide_annotations(keep_subgroups=True), {}
     for z, name in enumerate(source.subgroup_names):
@@ -57,10 +67,16 @@ def partitions(
     *,
     device: Device = None,
 ) -> dict[tuple[Hashable, Hashable], GroupedData]:
-    """S.2: split every environment by the verdicts of every other's classifier.
+    """S.2: split every environment by where every other's classifier is right.
 
-    The key ``(i, j)`` holds environment j, with the subgroups "right" and "wrong" by
-    the classifier of environment i.
+    Args:
+        classifiers: The result of `environment_classifiers`.
+        source: The source task that they were trained on.
+        device: Where to compute. Default: a GPU if there is one.
+
+    Returns:
+        At the key ``(i, j)``, environment j with the subgroups "right" and "wrong", by
+        the classifier of environment i.
     """
     return {
         (i, j): mistakes([classifiers[i]], source.where(subgroup=j), device=device)
@@ -73,9 +89,16 @@ def mistake_cells(
 ) -> GroupedData:
     """Cut partitions, of any number of sources, into the cells that S.3 learns from.
 
-    A cell holds the examples of one label in one partition. Without ``by_label``, it
-    holds a whole partition, which is the ablation of the paper's Table 6. In the
-    result, the classes are the cells and the subgroups their two sides.
+    A cell holds the examples of one label in one partition. One with fewer than four
+    right or four wrong predictions is left out.
+
+    Args:
+        partitions: The values that `partitions` returns.
+        by_label: If false, a cell holds a whole partition, which is the ablation of the
+            paper's Table 6.
+
+    Returns:
+        Data whose classes are the cells, with the subgroups "right" and "wrong".
     """
     if not by_label:
         return _join(list(partitions))
@@ -83,7 +106,15 @@ def mistake_cells(
 
 
 def label_cells(sources: Iterable[GroupedData]) -> GroupedData:
-    """Return cells for a plain triplet embedding: each class against all the others."""
+    """Return cells for a plain triplet embedding: each class against all the others.
+
+    Args:
+        sources: The source tasks.
+
+    Returns:
+        A cell for each class, as from `mistake_cells`. Its own examples are "right",
+        and all others "wrong".
+    """
     cells = [
         source.regroup(np.take(OUTCOMES, (source.y != y).long().numpy()), OUTCOMES)
         for source in sources
@@ -102,9 +133,20 @@ def learn_embedding(
     seed: int = 0,
     device: Device = None,
 ) -> nn.Module:
-    """S.3: train a copy of the model's encoder to set each cell's two sides apart.
+    """S.3: train an encoder to separate each cell's right and wrong predictions.
 
-    The settings' batch size counts the examples from each side of each cell.
+    Args:
+        model: A copy of its encoder is trained.
+        cells: The result of `mistake_cells` or `label_cells`.
+        settings: How to train. The batch size counts the right predictions from each
+            cell, and as many wrong ones join them.
+        form: "pairwise", as in the authors' code, or "mean", as in their paper.
+        margin: The triplet loss's margin, in squared distance.
+        seed: Sets all that is random.
+        device: Where to compute. Default: a GPU if there is one.
+
+    Returns:
+        The trained encoder.
     """
     if settings.batch_size < 2:
         raise ValueError("A triplet loss needs a batch of at least two on each side.")

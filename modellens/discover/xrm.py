@@ -25,6 +25,19 @@ def train_twins(
     """Train XRM's twins at each learning rate, and keep those that flip most labels.
 
     Twins that flip every label of some class are kept only if all do.
+
+    Source: Pezeshki et al., Discovering Environments with XRM, arXiv 2309.16748.
+
+    Args:
+        model: Each twin starts from its encoder, under a new head.
+        data: The training data.
+        settings: How to train the twins, apart from the learning rate.
+        rates: The learning rates to try.
+        seed: Sets all that is random.
+        device: Where to compute. Default: a GPU if there is one.
+
+    Returns:
+        The two trained twins.
     """
     twins = nn.ModuleList(
         with_new_head(model, data.n_classes, derive_seed(seed, "twin", i), "XRM")

@@ -22,25 +22,63 @@ from modellens.training.selection import Rule, score
 
 @dataclass(frozen=True, kw_only=True)
 class DFR(Method):
-    """Train by ERM, then refit the head on balanced samples of the validation data.
+    """Deep feature reweighting: ERM, then a new head from balanced validation data.
 
-    The head is an average of L1-penalised logistic regressions. Because it is fitted
-    on validation data, its validation score is cross-fitted: each half of that data
-    is scored by a head from the other half. That score also picks the penalty. The
-    encoder is ERM's last checkpoint, so that validation labels cannot shape it.
+    The head is an average of logistic regressions, each class against the rest, on
+    standardised features f. Each draws a group-balanced sample, and minimises::
+
+        |w|_1 + C * sum_i logistic loss(w . f_i + b, y_i)
+
+    Because the head is fitted on validation data, its validation score is cross-fitted:
+    each half of that data is scored by a head from the other half. That score also
+    picks C. The encoder is ERM's last checkpoint, so that validation labels cannot
+    shape it.
+
+    Source: Kirichenko et al., Last Layer Re-Training is Sufficient for Robustness to
+    Spurious Correlations, arXiv 2204.02937.
+
+    Args:
+        inverse_penalties: The values of C to choose from. A smaller one keeps fewer
+            features.
+        fits: How many balanced samples to average over.
+
+    Example:
+        >>> import torch
+        >>> import modellens as ml
+        >>> y, z = torch.arange(40) % 2, torch.arange(40) // 20
+        >>> data = ml.GroupedData(torch.stack([y, z], 1) - 0.5, y, z)
+        >>> model, short = ml.models.linear(data), ml.Settings(steps=30, lr=0.3)
+        >>> train, val = data[10:30], data[[*range(10), *range(30, 40)]]
+        >>> method = ml.DFR(inverse_penalties=(1.0,), fits=2)
+        >>> ml.fit(model, train, method, val=val, settings=short).val_score
+        1.0
     """
 
-    #: The inverse strengths of the penalty to choose from.
     inverse_penalties: tuple[float, ...] = (1.0, 0.7, 0.3, 0.1, 0.07, 0.03, 0.01)
-    #: How many balanced samples to average over.
     fits: int = 20
 
     def needs_of_validation(self, rule: Rule) -> Annotations:
-        """DFR fits on validation groups, whatever the selection rule."""
+        """DFR fits on validation groups, whatever the selection rule.
+
+        Args:
+            rule: The selection rule.
+
+        Returns:
+            Always "subgroups".
+        """
         return "subgroups"
 
     def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Trained:
-        """Learn features on the training data, and a head on the validation data."""
+        """Learn features on the training data, and a head on the validation data.
+
+        Args:
+            model: The network to start from, which stays as it is.
+            data: The training data.
+            trainer: The loop, with the run's settings, validation data and seed.
+
+        Returns:
+            The trained copy of the model, with its history.
+        """
         with_features(model, "DFR")
         assert trainer.val is not None
         val, seed = trainer.val, trainer.seed

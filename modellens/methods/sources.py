@@ -17,7 +17,7 @@ from modellens.objectives import DANNLoss, MMDLoss, Objective, WorstSetLoss
 from modellens.training import Settings
 from modellens.training.trainer import stage
 
-#: Each task as a list of sets, from which a batch draws equally.
+# Each task as a list of sets, from which a batch draws equally.
 Sets = Sequence[Sequence[GroupedData]]
 
 
@@ -25,8 +25,6 @@ Sets = Sequence[Sequence[GroupedData]]
 class WithSources(Method):
     """A method that also learns from other tasks."""
 
-    #: Each is `GroupedData` whose subgroups are its environments, as in
-    #: ``task.sources``. All their other annotations are removed.
     sources: Sequence[GroupedData] = field(repr=False)
 
     uses_sources = True
@@ -69,11 +67,28 @@ class SourceLearner:
     def sets(
         self, model: nn.Module, source: GroupedData, seed: int, device: Device
     ) -> list[GroupedData]:
-        """Return the sets that a batch draws equally from: here, the environments."""
+        """Return the sets that a batch draws equally from: here, the environments.
+
+        Args:
+            model: The network to start from, which stays as it is.
+            source: A source task, whose subgroups are its environments.
+            seed: Sets all that is random.
+            device: Where to compute. Default: a GPU if there is one.
+
+        Returns:
+            Subsets of the source.
+        """
         return by_subgroup(source)
 
     def objective(self, classes: Sequence[int]) -> Objective:
-        """Return a new objective, for tasks with these numbers of classes."""
+        """Return a new objective, for tasks with these numbers of classes.
+
+        Args:
+            classes: How many classes each task has.
+
+        Returns:
+            An objective that has not been set up yet.
+        """
         raise NotImplementedError
 
     def learn(
@@ -84,7 +99,18 @@ class SourceLearner:
         seed: int = 0,
         device: Device = None,
     ) -> nn.Module:
-        """Train a copy of the model's encoder. The head has every source's classes."""
+        """Train a copy of the model's encoder on the sources.
+
+        Args:
+            model: The network to start from, which stays as it is.
+            sources: The source tasks, whose subgroups are their environments.
+            seed: Sets all that is random.
+            device: Where to compute. Default: a GPU if there is one.
+
+        Returns:
+            A classifier whose head has every source's classes, one source after
+            another.
+        """
         data = pool([self.sets(model, source, seed, device) for source in sources])
         trainer = stage(self.settings, seed, device, "source")
         shared = with_new_head(model, data.n_classes, trainer.seed, "Transfer")
@@ -99,26 +125,68 @@ class SourceLearner:
         seed: int,
         device: Device,
     ) -> Classifier:
-        """Learn from the sources, and put an untrained head on the encoder."""
+        """Learn from the sources, and put an untrained head on the encoder.
+
+        Args:
+            model: The network to start from, which stays as it is.
+            sources: The source tasks, whose subgroups are their environments.
+            classes: The number of the target's classes.
+            seed: Sets all that is random.
+            device: Where to compute. Default: a GPU if there is one.
+
+        Returns:
+            A classifier that is ready to train on the target.
+        """
         learned = self.learn(model, sources, seed=seed, device=device)
         return with_new_head(learned, classes, derive_seed(seed, "head"), "Transfer")
 
 
 @dataclass(frozen=True, kw_only=True)
 class PI(SourceLearner):
-    """Predict then Interpolate (Bao et al., arXiv 2105.12628).
+    """Predict then Interpolate: learn a stable encoder on source tasks.
 
-    It takes TOFU's first two steps, then descends on whichever set of right or wrong
-    predictions has the highest loss.
+    It takes TOFU's first two steps, which split each environment into the sets that
+    another's classifier gets right and wrong. With L_s the mean loss of such a set::
+
+        loss = mean over sources of max_s L_s
+
+    Pass it to `Reuse`, `Finetune` or `Multitask` as their ``learner``.
+
+    Source: Bao et al., Predict then Interpolate, arXiv 2105.12628.
+
+    Args:
+        settings: How to train on the sources.
+        classifiers: How to train each environment's classifier.
+
+    Example:
+        >>> import torch
+        >>> import modellens as ml
+        >>> y, environment = torch.arange(80) % 2, torch.arange(80) // 40
+        >>> colour = torch.where(torch.arange(80) % 10 < 8, y, 1 - y)
+        >>> source = ml.GroupedData(colour[:, None] - 0.5, y, environment)
+        >>> model = ml.models.Classifier(torch.nn.Linear(1, 8), torch.nn.Linear(8, 2))
+        >>> short = ml.Settings(steps=20, lr=0.1, checks=1)
+        >>> learner = ml.PI(settings=short, classifiers=short)
+        >>> learner.learn(model, [source])(source.x[:3]).shape
+        torch.Size([3, 2])
     """
 
-    #: How to train each environment's classifier.
     classifiers: Settings = BRIEF
 
     def sets(
         self, model: nn.Module, source: GroupedData, seed: int, device: Device
     ) -> list[GroupedData]:
-        """Return the right and the wrong side of every partition."""
+        """Return the right and the wrong side of every partition.
+
+        Args:
+            model: The network to start from, which stays as it is.
+            source: A source task, whose subgroups are its environments.
+            seed: Sets all that is random.
+            device: Where to compute. Default: a GPU if there is one.
+
+        Returns:
+            Subsets of the source.
+        """
         classifiers = environment_classifiers(
             model, source, self.classifiers, seed=seed, device=device
         )
@@ -126,31 +194,108 @@ class PI(SourceLearner):
         return [subset for part in parts for subset in by_subgroup(part)]
 
     def objective(self, classes: Sequence[int]) -> Objective:
-        """Return a hard maximum over each task's sets."""
+        """Return a hard maximum over each task's sets.
+
+        Args:
+            classes: How many classes each task has.
+
+        Returns:
+            An objective that has not been set up yet.
+        """
         return WorstSetLoss(classes)
 
 
 @dataclass(frozen=True, kw_only=True)
 class DANN(SourceLearner):
-    """Domain-adversarial training. See `modellens.objectives.DANNLoss`."""
+    """Domain-adversarial training of an encoder on source tasks.
 
-    #: Scales the reversed gradient.
+    An adversary predicts the environment e from the features f::
+
+        loss = CE(head(f), y) + CE(adversary(f), e)
+
+    The encoder gets the adversary's gradient times ``-strength``, and so learns to hide
+    the environment.
+
+    Pass it to `Reuse` or `Finetune` as their ``learner``.
+
+    Source: Ganin et al., Domain-Adversarial Training of Neural Networks,
+    arXiv 1505.07818.
+
+    Args:
+        settings: How to train on the sources.
+        strength: Scales the reversed gradient.
+        conditional: Whether the adversary also knows the class, which makes it C-DANN.
+
+    Example:
+        >>> import torch
+        >>> import modellens as ml
+        >>> y, environment = torch.arange(80) % 2, torch.arange(80) // 40
+        >>> colour = torch.where(torch.arange(80) % 10 < 8, y, 1 - y)
+        >>> source = ml.GroupedData(colour[:, None] - 0.5, y, environment)
+        >>> model = ml.models.Classifier(torch.nn.Linear(1, 8), torch.nn.Linear(8, 2))
+        >>> short = ml.Settings(steps=20, lr=0.1, checks=1)
+        >>> learner = ml.DANN(settings=short, strength=0.1)
+        >>> learner.learn(model, [source])(source.x[:3]).shape
+        torch.Size([3, 2])
+    """
+
     strength: float = 1.0
-    #: Whether the adversary knows the class, which makes it C-DANN.
     conditional: bool = False
 
     def objective(self, classes: Sequence[int]) -> Objective:
-        """Return the mean loss, with an adversary."""
+        """Return the mean loss, with an adversary.
+
+        Args:
+            classes: How many classes each task has.
+
+        Returns:
+            An objective that has not been set up yet.
+        """
         return DANNLoss(classes, self.strength, self.conditional)
 
 
 @dataclass(frozen=True, kw_only=True)
 class MMD(SourceLearner):
-    """Match the environments' features. See `modellens.objectives.MMDLoss`."""
+    """Train an encoder on source tasks, so that their environments' features match.
 
-    #: The weight of the penalty.
+    For each pair of environments a and b of one source::
+
+        distance = MSE(mean_a, mean_b) + MSE(covariance_a, covariance_b)
+        loss = CE(head(f), y) + weight * mean distance
+
+    This form has no Gaussian kernel, and is also known as CORAL.
+
+    Pass it to `Reuse` or `Finetune` as their ``learner``.
+
+    Source: a baseline in Bao et al., Learning Stable Classifiers by Transferring
+    Unstable Features, arXiv 2106.07847.
+
+    Args:
+        settings: How to train on the sources.
+        weight: The weight of the penalty.
+
+    Example:
+        >>> import torch
+        >>> import modellens as ml
+        >>> y, environment = torch.arange(80) % 2, torch.arange(80) // 40
+        >>> colour = torch.where(torch.arange(80) % 10 < 8, y, 1 - y)
+        >>> source = ml.GroupedData(colour[:, None] - 0.5, y, environment)
+        >>> model = ml.models.Classifier(torch.nn.Linear(1, 8), torch.nn.Linear(8, 2))
+        >>> short = ml.Settings(steps=20, lr=0.1, checks=1)
+        >>> learner = ml.MMD(settings=short)
+        >>> learner.learn(model, [source])(source.x[:3]).shape
+        torch.Size([3, 2])
+    """
+
     weight: float = 1.0
 
     def objective(self, classes: Sequence[int]) -> Objective:
-        """Return the mean loss, with the penalty."""
+        """Return the mean loss, with the penalty.
+
+        Args:
+            classes: How many classes each task has.
+
+        Returns:
+            An objective that has not been set up yet.
+        """
         return MMDLoss(classes, self.weight)

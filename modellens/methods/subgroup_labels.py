@@ -29,16 +29,45 @@ class GroupClassifier(Classifier):
 class OnGroupLabels(Method):
     """Train a baseline to predict the group, and read the class off its answer.
 
-    The model keeps its encoder, and gets a new head with an output for each group.
+    The model keeps its encoder, and gets a new head with a logit for each pair of class
+    y and subgroup z::
+
+        loss of an example = CE(group logits, (y, z))
+        logit of class y = max_z logit_yz
+
+    Source: Table 5 of Goel et al., Model Patching, arXiv 2008.06775.
+
+    Args:
+        method: Draws the batches and weighs the losses: ERM, Balanced, GroupDRO or
+            SGDRO.
+
+    Example:
+        >>> import torch
+        >>> import modellens as ml
+        >>> y, z = torch.arange(40) % 2, torch.arange(40) // 20
+        >>> data = ml.GroupedData(torch.stack([y, z], 1) - 0.5, y, z)
+        >>> model, short = ml.models.linear(data), ml.Settings(steps=30, lr=0.3)
+        >>> method = ml.OnGroupLabels(ml.GroupDRO())
+        >>> run = ml.fit(model, data, method, settings=short)
+        >>> ml.evaluate(run.model, data).worst
+        1.0
     """
 
-    #: ERM, Balanced, GroupDRO or SGDRO.
     method: Reweighing = field(default_factory=ERM)
 
     needs = "subgroups"
 
     def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Trained:
-        """Minimise the baseline's risk, with groups as the labels."""
+        """Minimise the baseline's risk, with groups as the labels.
+
+        Args:
+            model: The network to start from, which stays as it is.
+            data: The training data.
+            trainer: The loop, with the run's settings, validation data and seed.
+
+        Returns:
+            The trained copy of the model, with its history.
+        """
         model = with_features(model, "OnGroupLabels")
         with seeded(derive_seed(trainer.seed, "head")):
             head = nn.Linear(model.head.in_features, data.counts.numel())

@@ -26,38 +26,73 @@ Classifiers = dict[Hashable, nn.Module]  # one for each environment of a source
 
 @dataclass(frozen=True, kw_only=True)
 class TOFU(Discovering, WithSources):
-    """Transfer of unstable features (Bao et al., arXiv 2106.07847).
+    """Transfer of unstable features: learn the bias on sources, and group by it.
+
+    Three steps run on the source tasks, and two on the target::
+
+        S.1  train a classifier on each environment
+        S.2  partition the other environments by its right and wrong predictions
+        S.3  learn an embedding in which, for right r, r' and wrong w of one label,
+             max(0, margin + |r - r'|^2 - |r - w|^2) is least
+        T.1  cluster each class of the target in that embedding, by k-means
+        T.2  minimise max_g L_g, the highest mean loss of any cluster
 
     It sees no subgroup of the target, in training or in selection. Every stage starts
     from the encoder of the model that is given to `fit`. `modellens.discover` has the
     steps one by one.
+
+    Source: Bao et al., Learning Stable Classifiers by Transferring Unstable Features,
+    arXiv 2106.07847.
+
+    Args:
+        sources: The source tasks, as in ``task.sources``. Each is `GroupedData` whose
+            subgroups are its environments. Other annotations are removed.
+        then: The method that T.2 trains with on the clusters.
+        classifiers: How S.1 trains each classifier. Weak ones follow the bias best.
+        embedding: How S.3 trains. The batch size counts the right predictions from each
+            cell (one label of one partition), and as many wrong ones join them. Strong
+            weight decay removes other features from the embedding, which matters most
+            with batch norm.
+        triplet: "pairwise", as in the authors' code, or "mean", as in their paper.
+        margin: The triplet loss's margin, in squared distance.
+        contrast: What the embedding separates. TOFU's "mistakes" are right and wrong
+            predictions of one label. The ablations are "pooled-mistakes", which ignores
+            the label, and "labels", a plain triplet embedding of the sources' classes.
+        clusters: How many clusters T.1 finds. The paper has two. If the bias takes more
+            than two values, more clusters are less likely to miss one.
+        per_class: Whether each class is clustered alone. If not, classes share their
+            subgroups, which a translator needs.
+        warm_start: Starts T.2 from this learner's encoder, as the authors' code does.
+        select_on_training: Whether selection counts the training clusters too, much as
+            their code does.
+
+    Example:
+        >>> import torch
+        >>> import modellens as ml
+        >>> y, environment = torch.arange(80) % 2, torch.arange(80) // 40
+        >>> colour = torch.where(torch.arange(80) % 10 < 8, y, 1 - y)
+        >>> source = ml.GroupedData(colour[:, None] - 0.5, y, environment)
+        >>> model = ml.models.Classifier(torch.nn.Linear(1, 8), torch.nn.Linear(8, 2))
+        >>> short = ml.Settings(steps=20, lr=0.1, checks=1)
+        >>> target = source[:40].hide_annotations()
+        >>> gentle = ml.Settings(steps=5, batch_size=4, checks=1)
+        >>> tofu = ml.TOFU([source], classifiers=short, embedding=gentle)
+        >>> run = ml.fit(model, target, tofu, settings=short)
+        >>> run.inferred.counts.tolist()  # each class is split by colour
+        [[16, 4], [16, 4]]
     """
 
-    #: How S.1 trains each environment's classifier. Weak ones follow the bias best.
     classifiers: Settings = BRIEF
-    #: How S.3 trains the embedding. The batch size is for each side of each cell.
-    #: Strong decay makes it forget all else, which matters most with batch norm.
     embedding: Settings = replace(
         BRIEF, steps=300, batch_size=8, lr=0.01, weight_decay=5.0
     )
-    #: "pairwise", as in the authors' code, or "mean", as in their paper.
     triplet: TripletForm = "pairwise"
     margin: float = 0.3
-    #: What the embedding sets apart. TOFU's "mistakes" are right and wrong predictions
-    #: of one label. The ablations are "pooled-mistakes", which ignores the label, and
-    #: "labels", a plain triplet embedding of the sources' classes.
     contrast: Contrast = "mistakes"
-    #: How many clusters T.1 finds. The paper has two. If the bias takes more than
-    #: two values, more clusters are less likely to miss one.
     clusters: int = 2
-    #: Whether each class is clustered alone. If not, classes share their subgroups,
-    #: which a translator needs.
     per_class: bool = True
-    #: What T.2 trains with on the clusters.
     then: Method = WorstGroup()
-    #: Starts T.2 from this learner's encoder, as the authors' code does.
     warm_start: PI | None = None
-    #: Selects on the training clusters too, much as their code does.
     select_on_training: bool = False
 
     default_settings = Settings(steps=500, lr=3e-3, weight_decay=0.5, checks=10)
@@ -69,7 +104,16 @@ class TOFU(Discovering, WithSources):
         check_positive(self, "margin", "clusters")
 
     def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Trained:
-        """Take TOFU's five steps."""
+        """Take TOFU's five steps.
+
+        Args:
+            model: The network to start from, which stays as it is.
+            data: The training data.
+            trainer: The loop, with the run's settings, validation data and seed.
+
+        Returns:
+            The trained copy of the model, with its history.
+        """
         if self._overrides_a_stage():
             return super().train(model, data, trainer)
         seed, device = trainer.seed, trainer.device
@@ -92,20 +136,48 @@ class TOFU(Discovering, WithSources):
     def encoder(
         self, model: nn.Module, *, seed: int = 0, device: Device = None
     ) -> nn.Module:
-        """Take steps S.1 to S.3, and return the embedding of the unstable feature."""
+        """Take steps S.1 to S.3, and return the embedding of the unstable feature.
+
+        Args:
+            model: The network to start from, which stays as it is.
+            seed: Sets all that is random.
+            device: Where to compute. Default: a GPU if there is one.
+
+        Returns:
+            A module that maps inputs to their embedding.
+        """
         cells = self._partition(self._train_classifiers(model, seed, device), device)
         return self._learn_embedding(model, cells, seed, device)
 
     def infer(
         self, model: nn.Module, splits: Sequence[GroupedData], seed: int, device: Device
     ) -> list[GroupedData]:
-        """Take step T.1: cluster the target by the unstable feature."""
+        """Take step T.1: cluster the target by the unstable feature.
+
+        Args:
+            model: The network to start from, which stays as it is.
+            splits: The training data, then any other splits.
+            seed: Sets all that is random.
+            device: Where to compute. Default: a GPU if there is one.
+
+        Returns:
+            The splits in the same order, with inferred subgroups.
+        """
         check_alike([each.x for each in (splits[0], *self.sources)])
         encoder = self.encoder(model, seed=seed, device=device)
         return self._cluster(encoder, splits, seed, device)
 
     def finish(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Trained:
-        """Take step T.2: train for the worst cluster."""
+        """Take step T.2: train for the worst cluster.
+
+        Args:
+            model: The network to start from, which stays as it is.
+            data: The training data, in the inferred groups.
+            trainer: The loop, with the run's settings, validation data and seed.
+
+        Returns:
+            The trained copy of the model, with its history.
+        """
         if self.warm_start is not None:
             model = self.warm_start.transfer(
                 model, self.sources, data.n_classes, trainer.seed, trainer.device

@@ -15,30 +15,108 @@ from modellens.training import Trained, Trainer
 
 @dataclass(frozen=True)
 class Finetune(WithSources):
-    """Start from an encoder that was trained on the sources, and train all by ERM."""
+    """Start from an encoder that was trained on the sources, and train all by ERM.
 
-    #: `PI`, `DANN` or `MMD`.
+    On the target, over both the encoder and a new head::
+
+        loss = mean_i CE(head(encoder(x_i)), y_i)
+
+    Source: a baseline in Bao et al., Learning Stable Classifiers by Transferring
+    Unstable Features, arXiv 2106.07847.
+
+    Args:
+        sources: The source tasks, as in ``task.sources``. Each is `GroupedData` whose
+            subgroups are its environments. Other annotations are removed.
+        learner: Trains the encoder on the sources: `PI`, `DANN` or `MMD`.
+
+    Example:
+        >>> import torch
+        >>> import modellens as ml
+        >>> y, environment = torch.arange(80) % 2, torch.arange(80) // 40
+        >>> colour = torch.where(torch.arange(80) % 10 < 8, y, 1 - y)
+        >>> source = ml.GroupedData(colour[:, None] - 0.5, y, environment)
+        >>> model = ml.models.Classifier(torch.nn.Linear(1, 8), torch.nn.Linear(8, 2))
+        >>> short = ml.Settings(steps=20, lr=0.1, checks=1)
+        >>> target = source[:40].hide_annotations()
+        >>> method = ml.Finetune([source], ml.MMD(settings=short))
+        >>> print(ml.fit(model, target, method, settings=short).supervision)
+        train: classes; val: none; source tasks
+    """
+
     learner: SourceLearner = PI()
 
     def pretrained(
         self, model: nn.Module, data: GroupedData, trainer: Trainer
     ) -> Classifier:
-        """Return the sources' encoder, under a new head."""
+        """Return the sources' encoder, under a new head.
+
+        Args:
+            model: The network to start from, which stays as it is.
+            data: The target's training data, which gives the number of classes.
+            trainer: The loop, with the run's settings, validation data and seed.
+
+        Returns:
+            A classifier that is ready to train on the target.
+        """
         return self.learner.transfer(
             model, self.sources, data.n_classes, trainer.seed, trainer.device
         )
 
     def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Trained:
-        """Minimise the target's mean loss."""
+        """Minimise the target's mean loss.
+
+        Args:
+            model: The network to start from, which stays as it is.
+            data: The training data.
+            trainer: The loop, with the run's settings, validation data and seed.
+
+        Returns:
+            The trained copy of the model, with its history.
+        """
         return trainer.train(self.pretrained(model, data, trainer), data, MeanLoss())
 
 
 @dataclass(frozen=True)
 class Reuse(Finetune):
-    """Freeze an encoder that was trained on the sources, and train a head by ERM."""
+    """Freeze an encoder that was trained on the sources, and train a head by ERM.
+
+    On the target, over the head alone::
+
+        loss = mean_i CE(head(encoder(x_i)), y_i)
+
+    Source: a baseline in Bao et al., Learning Stable Classifiers by Transferring
+    Unstable Features, arXiv 2106.07847.
+
+    Args:
+        sources: The source tasks, as in ``task.sources``. Each is `GroupedData` whose
+            subgroups are its environments. Other annotations are removed.
+        learner: Trains the encoder on the sources: `PI`, `DANN` or `MMD`.
+
+    Example:
+        >>> import torch
+        >>> import modellens as ml
+        >>> y, environment = torch.arange(80) % 2, torch.arange(80) // 40
+        >>> colour = torch.where(torch.arange(80) % 10 < 8, y, 1 - y)
+        >>> source = ml.GroupedData(colour[:, None] - 0.5, y, environment)
+        >>> model = ml.models.Classifier(torch.nn.Linear(1, 8), torch.nn.Linear(8, 2))
+        >>> short = ml.Settings(steps=20, lr=0.1, checks=1)
+        >>> target = source[:40].hide_annotations()
+        >>> method = ml.Reuse([source], ml.MMD(settings=short))
+        >>> print(ml.fit(model, target, method, settings=short).supervision)
+        train: classes; val: none; source tasks
+    """
 
     def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Trained:
-        """Compute the features once, and minimise the target's mean loss on them."""
+        """Compute the features once, and minimise the target's mean loss on them.
+
+        Args:
+            model: The network to start from, which stays as it is.
+            data: The training data.
+            trainer: The loop, with the run's settings, validation data and seed.
+
+        Returns:
+            The trained copy of the model, with its history.
+        """
         model = self.pretrained(model, data, trainer)
 
         def encoded(split: GroupedData) -> GroupedData:
@@ -77,13 +155,47 @@ class FirstTask(Classifier):
 
 @dataclass(frozen=True)
 class Multitask(WithSources):
-    """One encoder for the target's mean loss, and each source's `PI` loss, at once."""
+    """Train one encoder on the target and the sources at once, with a head for each.
 
-    #: Finds the sources' sets. Its own training settings go unused.
+    With L_s the mean loss of one of `PI`'s sets of right or wrong predictions::
+
+        loss = (target's mean loss + sum over sources of max_s L_s) / number of tasks
+
+    Source: a baseline in Bao et al., Learning Stable Classifiers by Transferring
+    Unstable Features, arXiv 2106.07847.
+
+    Args:
+        sources: The source tasks, as in ``task.sources``. Each is `GroupedData` whose
+            subgroups are its environments. Other annotations are removed.
+        learner: Finds the sources' sets. Its own ``settings`` go unused.
+
+    Example:
+        >>> import torch
+        >>> import modellens as ml
+        >>> y, environment = torch.arange(80) % 2, torch.arange(80) // 40
+        >>> colour = torch.where(torch.arange(80) % 10 < 8, y, 1 - y)
+        >>> source = ml.GroupedData(colour[:, None] - 0.5, y, environment)
+        >>> model = ml.models.Classifier(torch.nn.Linear(1, 8), torch.nn.Linear(8, 2))
+        >>> short = ml.Settings(steps=20, lr=0.1, checks=1)
+        >>> target = source[:40].hide_annotations()
+        >>> method = ml.Multitask([source], ml.PI(classifiers=short))
+        >>> print(ml.fit(model, target, method, settings=short).supervision)
+        train: classes; val: none; source tasks
+    """
+
     learner: PI = PI()
 
     def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Trained:
-        """Minimise the mean of the tasks' losses."""
+        """Minimise the mean of the tasks' losses.
+
+        Args:
+            model: The network to start from, which stays as it is.
+            data: The training data.
+            trainer: The loop, with the run's settings, validation data and seed.
+
+        Returns:
+            The trained copy of the model, with its history.
+        """
         with_features(model, "Multitask")
         seed, device = trainer.seed, trainer.device
         sets = [self.learner.sets(model, s, seed, device) for s in self.sources]

@@ -16,5 +16,14 @@ def mixture(log_p: Tensor) -> Tensor:
 
 
 def js_divergence(log_p: Tensor) -> Tensor:
-    """The Jensen-Shannon divergence of k distributions, ``(n, k, classes)``."""
+    """The Jensen-Shannon divergence of k distributions, whose mean is m::
+
+        JS(p_1, ..., p_k) = mean_j KL(p_j || m)
+
+    Args:
+        log_p: Log-probabilities, ``(n, k, classes)``.
+
+    Returns:
+        One divergence for each row, ``(n,)``, between 0 and log k nats.
+    """
     return kl_divergence(log_p, mixture(log_p)[:, None]).mean(1)

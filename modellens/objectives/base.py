@@ -12,13 +12,25 @@ Losses = dict[str, Tensor]
 
 @dataclass(frozen=True)
 class Step:
-    """Where training stands."""
+    """Where training stands.
+
+    Args:
+        index: The number of steps already taken.
+        total: The number of steps in the whole run.
+    """
 
     index: int
     total: int
 
     def ramp(self, share: float) -> float:
-        """Rise linearly from 0 to 1 over the first ``share`` of training."""
+        """Rise linearly from 0 to 1 over the first ``share`` of training.
+
+        Args:
+            share: The share of training that the rise takes. With 0, there is none.
+
+        Returns:
+            A factor between 0 and 1.
+        """
         return min(1.0, self.index / (share * self.total)) if share else 1.0
 
 
@@ -30,13 +42,33 @@ class Objective(nn.Module):
     """
 
     def setup(self, model: nn.Module, data: GroupedData) -> None:
-        """Create whatever depends on the model or the training data."""
+        """Create whatever depends on the model or the training data.
+
+        Args:
+            model: The network in training.
+            data: The training data.
+        """
 
     def refresh(self, model: nn.Module, data: GroupedData, step: Step) -> None:
-        """Update state that needs more than one batch. Called before every step."""
+        """Update state that needs more than one batch. Called before every step.
+
+        Args:
+            model: The network in training.
+            data: The training data.
+            step: Where training stands.
+        """
 
     def forward(self, model: nn.Module, batch: Batch, step: Step) -> Losses:
-        """Return the named losses of a batch."""
+        """Return the named losses of a batch.
+
+        Args:
+            model: The network in training.
+            batch: The step's examples.
+            step: Where training stands.
+
+        Returns:
+            Scalars by name. The loop minimises their sum, and records each.
+        """
         raise NotImplementedError
 
 
@@ -47,15 +79,40 @@ class MeanLoss(Objective):
     """
 
     def forward(self, model: nn.Module, batch: Batch, step: Step) -> Losses:
-        """Return the classification loss of a batch."""
+        """Return the classification loss of a batch.
+
+        Args:
+            model: The network in training.
+            batch: The step's examples.
+            step: Where training stands.
+
+        Returns:
+            The loss "classification".
+        """
         return {"classification": self.risk(model(batch.x), batch)}
 
     def risk(self, logits: Tensor, batch: Batch) -> Tensor:
-        """Turn a batch's logits into one loss."""
+        """Turn a batch's logits into one loss.
+
+        Args:
+            logits: The model's output, ``(n, classes)``.
+            batch: The step's examples.
+
+        Returns:
+            A scalar.
+        """
         return self.reduce(F.cross_entropy(logits, batch.y, reduction="none"), batch)
 
     def reduce(self, losses: Tensor, batch: Batch) -> Tensor:
-        """Turn each example's loss into one loss."""
+        """Turn each example's loss into one loss.
+
+        Args:
+            losses: Each example's loss, ``(n,)``.
+            batch: The step's examples.
+
+        Returns:
+            A scalar.
+        """
         return losses.mean()
 
 
@@ -67,11 +124,22 @@ class WrappingObjective(Objective):
         self.base = base
 
     def setup(self, model: nn.Module, data: GroupedData) -> None:
-        """Set up the inner objective."""
+        """Set up the inner objective.
+
+        Args:
+            model: The network in training.
+            data: The training data.
+        """
         self.base.setup(model, data)
 
     def refresh(self, model: nn.Module, data: GroupedData, step: Step) -> None:
-        """Refresh the inner objective."""
+        """Refresh the inner objective.
+
+        Args:
+            model: The network in training.
+            data: The training data.
+            step: Where training stands.
+        """
         self.base.refresh(model, data, step)
 
 

@@ -25,13 +25,27 @@ class CDATLoss(Objective):
         self.strength = strength
 
     def setup(self, model: nn.Module, data: GroupedData) -> None:
-        """Create all classes' subgroup heads, as one layer."""
+        """Create all classes' subgroup heads, as one layer.
+
+        Args:
+            model: The network in training.
+            data: The training data.
+        """
         width = with_features(model, "CDAT").head.in_features
         self.shape = (data.n_classes, data.n_subgroups)
         self.heads = nn.Linear(width, data.n_classes * data.n_subgroups)
 
     def forward(self, model: nn.Module, batch: Batch, step: Step) -> Losses:
-        """Return the classification loss, and that of each example's own head."""
+        """Return the classification loss, and that of each example's own head.
+
+        Args:
+            model: The network in training.
+            batch: The step's examples.
+            step: Where training stands.
+
+        Returns:
+            The losses "classification" and "subgroup".
+        """
         model = with_features(model, "CDAT")
         features = model.encoder(batch.x)
         logits = self.heads(reverse_gradient(features, self.strength))

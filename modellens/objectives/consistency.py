@@ -24,19 +24,49 @@ from modellens.objectives.base import (
 
 
 def camel_consistency(original: Tensor, copies: Tensor) -> Tensor:
-    """CAMEL's loss: the copies agree with each other, and the original with them."""
+    """CAMEL's loss: the copies agree with each other, and the original with them.
+
+    With p the prediction on the original, and m the mean of those on its copies::
+
+        loss = (JS(p_1, ..., p_k) + KL(p || m)) / 2
+
+    Source: Goel et al., Model Patching, arXiv 2008.06775.
+
+    Args:
+        original: Log-probabilities for the originals, ``(n, classes)``.
+        copies: Log-probabilities for their copies, ``(n, k, classes)``.
+
+    Returns:
+        Each example's loss, ``(n,)``, in nats.
+    """
     self_consistency = js_divergence(copies)
     translation_consistency = kl_divergence(original, mixture(copies))
     return (self_consistency + translation_consistency) / 2
 
 
 def js_consistency(original: Tensor, copies: Tensor) -> Tensor:
-    """One divergence over the original and its copies, as in AugMix."""
+    """``JS(p, p_1, ..., p_k)``, over the original and its copies, as in AugMix.
+
+    Args:
+        original: Log-probabilities for the originals, ``(n, classes)``.
+        copies: Log-probabilities for their copies, ``(n, k, classes)``.
+
+    Returns:
+        Each example's loss, ``(n,)``, in nats.
+    """
     return js_divergence(torch.cat([original[:, None], copies], dim=1))
 
 
 def kl_consistency(original: Tensor, copies: Tensor) -> Tensor:
-    """The sum of the original's divergences from each copy, as in UDA."""
+    """``sum_j KL(p || p_j)``, from the original to each of its copies, as in UDA.
+
+    Args:
+        original: Log-probabilities for the originals, ``(n, classes)``.
+        copies: Log-probabilities for their copies, ``(n, k, classes)``.
+
+    Returns:
+        Each example's loss, ``(n,)``, in nats.
+    """
     return kl_divergence(original[:, None], copies).sum(1)
 
 
@@ -84,7 +114,7 @@ def consistency_loss(
 
 
 class ConsistencyLoss(WrappingObjective):
-    """Stage 2 of CAMEL: a risk on the originals, plus weighted consistency.
+    """Stage 2 of CAMEL: a risk on the originals, plus weighted `consistency_loss`.
 
     Args:
         base: The risk. It sees the originals only.
@@ -105,7 +135,16 @@ class ConsistencyLoss(WrappingObjective):
         self.consistency = look_up("consistency loss", form, FORMS)
 
     def forward(self, model: nn.Module, batch: Batch, step: Step) -> Losses:
-        """Return the classification and consistency losses of a batch."""
+        """Return the classification and consistency losses of a batch.
+
+        Args:
+            model: The network in training.
+            batch: The step's examples.
+            step: Where training stands.
+
+        Returns:
+            The losses "classification" and the weighted "consistency".
+        """
         logits = forward_with_copies(model, batch)
         consistency = consistency_loss(logits[:, 0], logits[:, 1:], self.consistency)
         return {
@@ -118,7 +157,16 @@ class AugmentedLoss(Objective):
     """Plain augmentation: copies are further training examples with the same label."""
 
     def forward(self, model: nn.Module, batch: Batch, step: Step) -> Losses:
-        """Return the mean cross-entropy over the originals and their copies."""
+        """Return the mean cross-entropy over the originals and their copies.
+
+        Args:
+            model: The network in training.
+            batch: The step's examples.
+            step: Where training stands.
+
+        Returns:
+            The loss "classification".
+        """
         logits = forward_with_copies(model, batch)
         labels = batch.y[:, None].expand(logits.shape[:2])
         return {
@@ -141,7 +189,9 @@ def forward_with_copies(model: nn.Module, batch: Batch) -> Tensor:
 class WithCopies(WrappingObjective):
     """Give an objective fresh copies at every step, in place of stored ones.
 
-    ``translator`` maps a batch to its copies. It is not trained.
+    Args:
+        base: An objective that needs copies.
+        translator: Maps a batch to its copies. It is not trained.
     """
 
     def __init__(self, base: Objective, translator: nn.Module) -> None:
@@ -149,7 +199,16 @@ class WithCopies(WrappingObjective):
         self.translator = translator.requires_grad_(False)
 
     def forward(self, model: nn.Module, batch: Batch, step: Step) -> Losses:
-        """Translate a batch, and return the objective's losses."""
+        """Translate a batch, and return the objective's losses.
+
+        Args:
+            model: The network in training.
+            batch: The step's examples.
+            step: Where training stands.
+
+        Returns:
+            The losses of ``base``.
+        """
         if self.translator.training:
             self.translator.eval()
         batch = replace(batch, copies=self.translator(batch))

@@ -64,12 +64,17 @@ def ramp(done: float) -> float:
 
 
 class MMLDLoss(Objective):
-    """Cross-entropy, a reversed loss on pseudo-domains, and the predictions' entropy.
+    """Cross-entropy, an adversary on pseudo-domains, and the predictions' entropy.
+
+    `modellens.DGMMLD` has the equation.
+
+    Source: Matsuura and Harada, Domain Generalization Using a Mixture of Multiple
+    Latent Domains, arXiv 1911.07661.
 
     Args:
         domains: How many clusters of style to find.
-        weight: The final weight of both extra terms.
-        rounds: How often to cluster afresh.
+        weight: The final weight of the reversed gradient, and of the entropy.
+        rounds: How many times in a run to cluster afresh.
     """
 
     domain: Tensor
@@ -79,20 +84,40 @@ class MMLDLoss(Objective):
         self.domains, self.weight, self.rounds = domains, weight, rounds
 
     def setup(self, model: nn.Module, data: GroupedData) -> None:
-        """Create the adversary, and a record of every example's domain."""
+        """Create the adversary, and a record of every example's domain.
+
+        Args:
+            model: The network in training.
+            data: The training data.
+        """
         width = with_features(model, "DG-MMLD").head.in_features
         self.adversary = adversary(width, self.domains)
         self.register_buffer("domain", torch.zeros(len(data), dtype=torch.long))
 
     def refresh(self, model: nn.Module, data: GroupedData, step: Step) -> None:
-        """Cluster the examples by style, if a round begins."""
+        """Cluster the examples by style, if a round begins.
+
+        Args:
+            model: The network in training.
+            data: The training data.
+            step: Where training stands.
+        """
         if step.index % math.ceil(step.total / self.rounds) == 0:
             kmeans = KMeans(self.domains, random_state=int(torch.randint(2**31, ())))
             found = torch.from_numpy(kmeans.fit_predict(styles(model, data).numpy()))
             self.domain.copy_(align(found.long(), self.domain.cpu(), self.domains))
 
     def forward(self, model: nn.Module, batch: Batch, step: Step) -> Losses:
-        """Return the three losses of a batch."""
+        """Return the three losses of a batch.
+
+        Args:
+            model: The network in training.
+            batch: The step's examples.
+            step: Where training stands.
+
+        Returns:
+            The losses "classification", "domain" and "entropy".
+        """
         model = with_features(model, "DG-MMLD")
         weight = self.weight * ramp(step.index / step.total)
         features, domain = model.encoder(batch.x), self.domain[batch.index]

@@ -174,16 +174,15 @@ def worst_group_loss(losses: Tensor, groups: Tensor, n_groups: int = -1) -> Tens
 
 
 class GroupDROLoss(MeanLoss):
-    r"""GroupDRO (Sagawa et al., arXiv 1911.08731): a soft maximum over groups.
+    """GroupDRO, a soft maximum over groups: `group_dro_loss` with its state.
 
-    With :math:`\ell_g = L_g + C / \sqrt{n_g}`, every step multiplies the weight
-    :math:`q_g` by :math:`\exp(\eta \ell_g)`, normalises the weights and returns
-    :math:`\sum_g q_g \ell_g`. A group that is absent from a batch keeps its weight
-    and takes no part in that step.
+    The buffer ``log_weights`` holds the groups' weights, ``(classes, subgroups)``.
 
     Args:
-        step_size: :math:`\eta`. With 0, every group counts the same.
-        adjustment: :math:`C`, a head start for small groups, which overfit sooner.
+        step_size: How fast weight moves to a group with a high loss. With 0, all groups
+            count the same.
+        adjustment: Adds ``adjustment / sqrt(size)`` to each group's loss, because small
+            groups overfit sooner.
     """
 
     log_weights: Tensor  # (classes, subgroups)
@@ -195,13 +194,26 @@ class GroupDROLoss(MeanLoss):
         self.adjustment = adjustment
 
     def setup(self, model: nn.Module, data: GroupedData) -> None:
-        """Start from equal weights."""
+        """Start from equal weights.
+
+        Args:
+            model: The network in training.
+            data: The training data.
+        """
         sizes = data.counts.clamp(min=1)
         self.register_buffer("log_weights", torch.zeros(sizes.shape))
         self.register_buffer("margins", self.adjustment / sizes.sqrt())
 
     def reduce(self, losses: Tensor, batch: Batch) -> Tensor:
-        """Update the weights, and return the weighted sum of the groups' losses."""
+        """Update the weights, and return the weighted sum of the groups' losses.
+
+        Args:
+            losses: Each example's loss, ``(n,)``.
+            batch: The step's examples.
+
+        Returns:
+            A scalar.
+        """
         return group_dro_loss(
             losses,
             batch.group,
@@ -212,41 +224,87 @@ class GroupDROLoss(MeanLoss):
         )
 
     def weights(self, present: Tensor) -> Tensor:
-        """Return weights that sum to one over all groups that are present."""
+        """Return weights that sum to one over all groups that are present.
+
+        Args:
+            present: Which groups the batch holds, ``(classes, subgroups)``.
+
+        Returns:
+            A weight for each group, ``(classes, subgroups)``; 0 if it is absent.
+        """
         return over_all_groups(self.log_weights, present)
 
 
 class SGDROLoss(GroupDROLoss):
-    """Subgroup DRO (Goel et al.): a soft maximum within each class, then the mean.
+    """Subgroup DRO, a soft maximum within each class: `sgdro_loss` with its state.
 
     Each class keeps a fixed part of the weight, its share of the groups, so a hard
-    class cannot draw attention away from an easy one.
+    class cannot draw weight away from an easy one.
+
+    Args:
+        step_size: How fast weight moves to a group with a high loss. With 0, all groups
+            count the same.
+        adjustment: Adds ``adjustment / sqrt(size)`` to each group's loss, because small
+            groups overfit sooner.
     """
 
     def weights(self, present: Tensor) -> Tensor:
-        """Return weights that are normalised within each class."""
+        """Return weights that are normalised within each class.
+
+        Args:
+            present: Which groups the batch holds, ``(classes, subgroups)``.
+
+        Returns:
+            A weight for each group, ``(classes, subgroups)``; 0 if it is absent.
+        """
         return within_classes(self.log_weights, present)
 
 
 class WorstGroupLoss(MeanLoss):
-    """A hard maximum: the mean loss of the group in which it is highest."""
+    """A hard maximum over the groups' mean losses. See `worst_group_loss`."""
 
     def setup(self, model: nn.Module, data: GroupedData) -> None:
-        """Count the groups."""
+        """Count the groups.
+
+        Args:
+            model: The network in training.
+            data: The training data.
+        """
         self.groups = data.counts.numel()
 
     def reduce(self, losses: Tensor, batch: Batch) -> Tensor:
-        """Return the highest of the groups' losses."""
+        """Return the highest of the groups' losses.
+
+        Args:
+            losses: Each example's loss, ``(n,)``.
+            batch: The step's examples.
+
+        Returns:
+            A scalar.
+        """
         return worst_group_loss(losses, batch.group, self.groups)
 
 
 class GroupLabelLoss(WrappingObjective):
-    """A risk whose labels are the groups, for a model whose head scores each group."""
+    """A risk whose labels are the groups, for a model whose head scores each group.
+
+    Args:
+        base: Reduces the examples' losses to one.
+    """
 
     base: MeanLoss
 
     def forward(self, model: nn.Module, batch: Batch, step: Step) -> Losses:
-        """Return the risk of predicting each example's group."""
+        """Return the risk of predicting each example's group.
+
+        Args:
+            model: The network in training.
+            batch: The step's examples.
+            step: Where training stands.
+
+        Returns:
+            The loss "classification".
+        """
         model = with_features(model, "GroupLabelLoss")
         logits = model.head(model.encoder(batch.x))
         losses = F.cross_entropy(logits, batch.group, reduction="none")

@@ -14,15 +14,16 @@ def scale_gradients(logits: Tensor, y: Tensor) -> Tensor:
 
 
 class IRMLoss(Objective):
-    """IRMv1 (Arjovsky et al., arXiv 1907.02893), with subgroups as environments.
+    """IRMv1, with subgroups as environments. `modellens.IRM` has the equation.
 
-    If no environment's loss falls when the logits are rescaled, one classifier suits
-    them all. The penalty is each environment's squared mean derivative, as in IRM's
-    paper; CAMEL's code squares each example's. Both terms are averaged over the
-    environments in the batch.
+    The penalty is each environment's squared mean derivative, as in IRM's paper;
+    CAMEL's code squares each example's. Both terms are averaged over the environments
+    in the batch.
+
+    Source: Arjovsky et al., Invariant Risk Minimization, arXiv 1907.02893.
 
     Args:
-        weight: The penalty's weight.
+        weight: The weight of the penalty.
         warmup: The share of training before the penalty starts.
     """
 
@@ -32,11 +33,25 @@ class IRMLoss(Objective):
         self.warmup = warmup
 
     def setup(self, model: nn.Module, data: GroupedData) -> None:
-        """Count the environments."""
+        """Count the environments.
+
+        Args:
+            model: The network in training.
+            data: The training data.
+        """
         self.environments = data.n_subgroups
 
     def forward(self, model: nn.Module, batch: Batch, step: Step) -> Losses:
-        """Return the mean risk and the weighted penalty."""
+        """Return the mean risk and the weighted penalty.
+
+        Args:
+            model: The network in training.
+            batch: The step's examples.
+            step: Where training stands.
+
+        Returns:
+            The losses "classification" and "invariance".
+        """
         logits, k = model(batch.x), self.environments
         losses = F.cross_entropy(logits, batch.y, reduction="none")
         risks, present = group_means(losses, batch.z, k)

@@ -16,10 +16,12 @@ def generalised_cross_entropy(logits: Tensor, y: Tensor, q: float) -> Tensor:
 
 
 class LfFLoss(Objective):
-    """Learning from Failure (Nam et al., arXiv 2007.02561).
+    """Learning from Failure. `modellens.LfF` has the equations.
 
     A second network is encouraged to be biased. The model gives more weight to an
     example the harder that network finds it, compared with the model itself.
+
+    Source: Nam et al., Learning from Failure, arXiv 2007.02561.
 
     Args:
         q: The exponent of the biased network's generalised cross-entropy.
@@ -35,13 +37,27 @@ class LfFLoss(Objective):
         self.smoothing = smoothing
 
     def setup(self, model: nn.Module, data: GroupedData) -> None:
-        """Create the biased network, and a record of every example's losses."""
+        """Create the biased network, and a record of every example's losses.
+
+        Args:
+            model: The network in training.
+            data: The training data.
+        """
         self.biased = copy.deepcopy(model)
         self.register_buffer("averages", torch.zeros(len(data), 2))
         self.register_buffer("members", F.one_hot(data.y, data.n_classes).T.bool())
 
     def forward(self, model: nn.Module, batch: Batch, step: Step) -> Losses:
-        """Return the biased network's loss, and the model's weighted one."""
+        """Return the biased network's loss, and the model's weighted one.
+
+        Args:
+            model: The network in training.
+            batch: The step's examples.
+            step: Where training stands.
+
+        Returns:
+            The losses "biased" and "classification".
+        """
         biased = self.biased(batch.x)
         biased_loss = F.cross_entropy(biased, batch.y, reduction="none")
         model_loss = F.cross_entropy(model(batch.x), batch.y, reduction="none")
@@ -53,7 +69,15 @@ class LfFLoss(Objective):
         }
 
     def weights(self, losses: Tensor, batch: Batch) -> Tensor:
-        """Smooth both losses, scale them by their class's highest, and compare them."""
+        """Smooth both losses, scale them by their class's highest, and compare them.
+
+        Args:
+            losses: The biased network's and the model's cross-entropy, ``(n, 2)``.
+            batch: The step's examples.
+
+        Returns:
+            Each example's weight, ``(n,)``, between 0 and 1.
+        """
         smoothed = losses.lerp(self.averages[batch.index], self.smoothing)
         self.averages[batch.index] = smoothed
         highest = (self.members[:, :, None] * self.averages).amax(1)

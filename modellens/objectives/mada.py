@@ -42,24 +42,27 @@ class AutoEncoder(nn.Module):
 
 @formerly(constraint_weight="stay", relaxation_weight="stray")
 class MADALoss(Objective):
-    """The mean loss, plus that of an adapted model on fictitious examples.
+    """M-ADA's loss on real and adversarial examples. See `modellens.MADA`.
 
-    Three times in the first half of training, real examples are pushed uphill on
+    Three times in the first half of training, gradient ascent turns real examples into
+    a domain that is hard, has the same labels and looks new. The paper calls it
+    fictitious. From then on, each step takes a trial step on the real batch, and asks
+    that the result do well on fictitious examples too. The auto-encoder learns
+    alongside, from both kinds.
 
-        cross-entropy - stay * change in features + stray * reconstruction error,
-
-    which makes a domain that is hard, means the same and looks new. From then on,
-    each step takes a trial step on the real batch, and asks that the result be good on
-    fictitious examples too. The auto-encoder learns alongside, from both kinds.
+    Source: Qiao et al., Learning to Learn Single Domain Generalization,
+    arXiv 2003.13216.
 
     Args:
-        stay: The paper's alpha.
-        stray: The paper's beta.
-        ascent_steps: How many steps uphill.
-        ascent_rate: Their size, on each example's own loss. The default is the
-            authors' rate of 1 on the mean of 32.
-        inner_rate: The size of the trial step.
-        examples: How many to make in each round.
+        constraint_weight: Keeps an adversarial example's features near its original's,
+            so that its label stays true. The paper's alpha. Formerly ``stay``.
+        relaxation_weight: Rewards inputs that the auto-encoder reconstructs badly, so
+            that they leave the training domain. The paper's beta. Formerly ``stray``.
+        ascent_steps: How many steps of gradient ascent make an adversarial example.
+        ascent_rate: The size of those steps, on each example's own loss. The default is
+            the authors' rate of 1 on the mean of 32.
+        inner_rate: The learning rate of the trial step.
+        examples: How many examples to make in each round.
     """
 
     ROUNDS = 3
@@ -82,7 +85,12 @@ class MADALoss(Objective):
         self.inner_rate, self.examples = inner_rate, examples
 
     def setup(self, model: nn.Module, data: GroupedData) -> None:
-        """Create the auto-encoder, and room for every round's examples."""
+        """Create the auto-encoder, and room for every round's examples.
+
+        Args:
+            model: The network in training.
+            data: The training data.
+        """
         with_features(model, "M-ADA")
         one, n = data.x[0], self.ROUNDS * self.examples
         if not one.is_floating_point():
@@ -92,11 +100,25 @@ class MADALoss(Objective):
         self.register_buffer("labels", torch.zeros(n, dtype=torch.long))
 
     def made(self, index: int, total: int) -> int:
-        """Return how many fictitious examples exist at a step."""
+        """Return how many fictitious examples exist at a step.
+
+        Args:
+            index: The number of steps already taken.
+            total: The number of steps in the whole run.
+
+        Returns:
+            The examples of all rounds so far.
+        """
         return self.examples * min(self.ROUNDS, 2 * self.ROUNDS * index // total)
 
     def refresh(self, model: nn.Module, data: GroupedData, step: Step) -> None:
-        """Make a new domain, if one is due."""
+        """Make a new domain, if one is due.
+
+        Args:
+            model: The network in training.
+            data: The training data.
+            step: Where training stands.
+        """
         start = self.made(max(0, step.index - 1), step.total)
         stop = self.made(step.index, step.total)
         if stop > start:
@@ -106,7 +128,16 @@ class MADALoss(Objective):
             self.labels[start:stop] = real.y
 
     def ascend(self, model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
-        """Return fictitious examples, which keep their labels."""
+        """Make fictitious examples by gradient ascent on real ones.
+
+        Args:
+            model: The network in training.
+            x: Real inputs, ``(n, ...)``.
+            y: Their labels, which the new examples keep.
+
+        Returns:
+            New inputs of the same shape, detached.
+        """
         with evaluating(with_features(model, "M-ADA"), x.device) as model:
             original = model.encoder(x).detach()
             for _ in range(self.ascent_steps):
@@ -122,7 +153,16 @@ class MADALoss(Objective):
         return x.detach()
 
     def forward(self, model: nn.Module, batch: Batch, step: Step) -> Losses:
-        """Return the real loss, the adapted model's, and the auto-encoder's."""
+        """Return the real loss, the adapted model's, and the auto-encoder's.
+
+        Args:
+            model: The network in training.
+            batch: The step's examples.
+            step: Where training stands.
+
+        Returns:
+            The losses "classification", "fictitious" and "auto-encoder".
+        """
         real = F.cross_entropy(model(batch.x), batch.y)
         x, adapted_loss = batch.x, torch.zeros_like(real)
         if made := self.made(step.index, step.total):

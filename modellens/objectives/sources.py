@@ -41,23 +41,55 @@ class TasksLoss(Objective):
         )
 
     def setup(self, model: nn.Module, data: GroupedData) -> None:
-        """Find the task that each subgroup belongs to."""
+        """Find the task that each subgroup belongs to.
+
+        Args:
+            model: The network in training.
+            data: The training data.
+        """
         self.register_buffer("subgroup_task", self.class_task[data.counts.argmax(0)])
 
     def forward(self, model: nn.Module, batch: Batch, step: Step) -> Losses:
-        """Return the losses of a batch that was sampled by "subgroups"."""
+        """Return the losses of a batch that was sampled by "subgroups".
+
+        Args:
+            model: The network in training.
+            batch: The step's examples.
+            step: Where training stands.
+
+        Returns:
+            The losses of `combine`.
+        """
         model = with_features(model, "Learning from sources")
         features = model.encoder(batch.x)
         losses = self.own_losses(model.head(features), batch.y, self.class_task)
         return self.combine(losses, features, batch)
 
     def combine(self, losses: Tensor, features: Tensor, batch: Batch) -> Losses:
-        """Turn each example's cross-entropy and features into named losses."""
+        """Turn each example's cross-entropy and features into named losses.
+
+        Args:
+            losses: Each example's loss, ``(n,)``.
+            features: The encoder's output, ``(n, width)``.
+            batch: The step's examples.
+
+        Returns:
+            Scalars by name.
+        """
         raise NotImplementedError
 
     @staticmethod
     def own_losses(logits: Tensor, target: Tensor, task: Tensor) -> Tensor:
-        """Cross-entropy among the columns of each target's own task."""
+        """Cross-entropy among the columns of each target's own task.
+
+        Args:
+            logits: The outputs for all tasks, ``(n, columns)``.
+            target: Each example's true column, ``(n,)``.
+            task: The task that each column belongs to, ``(columns,)``.
+
+        Returns:
+            Each example's loss, ``(n,)``.
+        """
         logits = logits.masked_fill(task[target, None] != task, -torch.inf)
         return F.cross_entropy(logits, target, reduction="none")
 
@@ -67,10 +99,22 @@ class WorstSetLoss(TasksLoss):
 
     On sets of right and wrong predictions, this is PI (Bao et al., arXiv 2105.12628).
     A task with one subgroup gets its mean loss.
+
+    Args:
+        classes: How many classes each task has.
     """
 
     def combine(self, losses: Tensor, features: Tensor, batch: Batch) -> Losses:
-        """Take a hard maximum within each task."""
+        """Take a hard maximum within each task.
+
+        Args:
+            losses: Each example's loss, ``(n,)``.
+            features: The encoder's output, ``(n, width)``.
+            batch: The step's examples.
+
+        Returns:
+            The loss "classification".
+        """
         means, _ = group_means(losses, batch.z, len(self.subgroup_task))
         by_task = means[:, None] * F.one_hot(self.subgroup_task, self.tasks)
         return {"classification": by_task.amax(0).mean()}
@@ -103,14 +147,28 @@ class DANNLoss(TasksLoss):
         self.conditional = conditional
 
     def setup(self, model: nn.Module, data: GroupedData) -> None:
-        """Create the adversary."""
+        """Create the adversary.
+
+        Args:
+            model: The network in training.
+            data: The training data.
+        """
         super().setup(model, data)
         width = with_features(model, "DANN").head.in_features
         self.adversary = adversary(width, data.n_subgroups)
         self.class_vectors = nn.Embedding(data.n_classes, width)
 
     def combine(self, losses: Tensor, features: Tensor, batch: Batch) -> Losses:
-        """Return the mean loss, and the adversary's."""
+        """Return the mean loss, and the adversary's.
+
+        Args:
+            losses: Each example's loss, ``(n,)``.
+            features: The encoder's output, ``(n, width)``.
+            batch: The step's examples.
+
+        Returns:
+            The losses "classification" and "environment".
+        """
         seen = reverse_gradient(features, self.strength)
         if self.conditional:
             seen = seen + self.class_vectors(batch.y)
@@ -128,6 +186,10 @@ class MMDLoss(TasksLoss):
     """Match the means and covariances of the environments' features.
 
     TOFU's paper calls this MMD. It is also known as CORAL, and uses no Gaussian kernel.
+
+    Args:
+        classes: How many classes each task has.
+        weight: The weight of the penalty.
     """
 
     def __init__(self, classes: Sequence[int], weight: float) -> None:
@@ -135,7 +197,12 @@ class MMDLoss(TasksLoss):
         self.weight = weight
 
     def setup(self, model: nn.Module, data: GroupedData) -> None:
-        """List the pairs of environments that share a task."""
+        """List the pairs of environments that share a task.
+
+        Args:
+            model: The network in training.
+            data: The training data.
+        """
         super().setup(model, data)
         task, environments = self.subgroup_task, range(data.n_subgroups)
         self.pairs = [
@@ -143,7 +210,16 @@ class MMDLoss(TasksLoss):
         ]
 
     def combine(self, losses: Tensor, features: Tensor, batch: Batch) -> Losses:
-        """Return the mean loss, and the weighted mean distance of the pairs."""
+        """Return the mean loss, and the weighted mean distance of the pairs.
+
+        Args:
+            losses: Each example's loss, ``(n,)``.
+            features: The encoder's output, ``(n, width)``.
+            batch: The step's examples.
+
+        Returns:
+            The losses "classification" and "moments".
+        """
         distances = [
             moment_distance(features[batch.z == i], features[batch.z == j])
             for i, j in self.pairs

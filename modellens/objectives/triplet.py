@@ -12,20 +12,38 @@ from modellens.objectives.base import Losses, Objective, Step
 
 
 def pairwise_triplet(right: Tensor, wrong: Tensor, margin: float) -> Tensor:
-    """The form in the authors' code, which compares single examples.
+    """The triplet loss of TOFU's code, which compares single examples.
 
-    Each right example should be nearer to every other right one than to the wrong one
-    in the same position. Both arguments are ``(cells, n, features)``, and the result
-    has a loss for each cell.
+    Each right example r_i should be nearer to any right one than to a wrong one::
+
+        loss = mean_ij max(0, margin + |r_i - r_j|^2 - |r_i - w_j|^2)
+
+    Args:
+        right: Embeddings of right predictions, ``(cells, n, features)``.
+        wrong: Embeddings of wrong predictions, in the same shape.
+        margin: How much greater the squared distance to a wrong one should be.
+
+    Returns:
+        A loss for each cell, ``(cells,)``.
     """
     near, far = _squared_distances(right, right), _squared_distances(right, wrong)
     return F.relu(margin + near - far).mean((-2, -1))
 
 
 def mean_triplet(right: Tensor, wrong: Tensor, margin: float) -> Tensor:
-    """The form in the paper, which compares the means of three batches.
+    """The triplet loss of TOFU's paper, which compares the means of three batches.
 
-    The two halves of ``right`` are the first two batches, and ``wrong`` is the third.
+    With r_1 and r_2 the means of the halves of ``right``, and w that of ``wrong``::
+
+        loss = max(0, margin + |r_1 - r_2|^2 - |r_1 - w|^2)
+
+    Args:
+        right: Embeddings of right predictions, ``(cells, n, features)``.
+        wrong: Embeddings of wrong predictions, in the same shape.
+        margin: How much greater the squared distance to a wrong one should be.
+
+    Returns:
+        A loss for each cell, ``(cells,)``.
     """
     first, second = (half.mean(-2) for half in right.chunk(2, dim=-2))
     near = (first - second).square().sum(-1)
@@ -50,7 +68,11 @@ class TripletLoss(Objective):
     """The mean triplet loss over cells, for a model that returns an embedding.
 
     The data's classes are the cells, and its two subgroups their right and wrong
-    sides. Batches must be sampled by "groups".
+    predictions. Batches must be sampled by "groups".
+
+    Args:
+        form: "pairwise", as in the authors' code, or "mean", as in their paper.
+        margin: The triplet loss's margin, in squared distance.
     """
 
     def __init__(self, form: TripletForm = "pairwise", margin: float = 0.3) -> None:
@@ -59,10 +81,24 @@ class TripletLoss(Objective):
         self.margin = margin
 
     def setup(self, model: nn.Module, data: GroupedData) -> None:
-        """Count the cells."""
+        """Count the cells.
+
+        Args:
+            model: The network in training.
+            data: The training data.
+        """
         self.cells = data.n_classes
 
     def forward(self, model: nn.Module, batch: Batch, step: Step) -> Losses:
-        """Return the triplet loss of a batch."""
+        """Return the triplet loss of a batch.
+
+        Args:
+            model: The network in training.
+            batch: The step's examples.
+            step: Where training stands.
+
+        Returns:
+            The loss "triplet".
+        """
         right, wrong = model(batch.x).unflatten(0, (self.cells, 2, -1)).unbind(1)
         return {"triplet": self.triplet(right, wrong, self.margin).mean()}

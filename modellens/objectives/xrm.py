@@ -15,22 +15,38 @@ def flip_probability(logits: Tensor) -> Tensor:
 
 
 class TwinLoss(Objective):
-    """XRM's twins (Pezeshki et al., arXiv 2309.16748), in a ``ModuleList`` of two.
+    """XRM's loss, for a ``ModuleList`` of two twins. `modellens.XRM` has the equation.
 
     Each twin learns from its own half of the examples. An example's label may be
     replaced by the other twin's prediction, more often the surer that twin is.
+
+    Source: Pezeshki et al., Discovering Environments with XRM, arXiv 2309.16748.
     """
 
     labels: Tensor  # (examples,): the labels as flipped so far
     owner: Tensor  # (examples,): which twin trains on each
 
     def setup(self, model: nn.Module, data: GroupedData) -> None:
-        """Give each example to a twin."""
+        """Give each example to a twin.
+
+        Args:
+            model: The network in training.
+            data: The training data.
+        """
         self.register_buffer("labels", data.y.clone())
         self.register_buffer("owner", torch.randint(2, (len(data),)))
 
     def forward(self, model: nn.Module, batch: Batch, step: Step) -> Losses:
-        """Return the class-balanced loss, and flip labels for the steps to come."""
+        """Return the class-balanced loss, and flip labels for the steps to come.
+
+        Args:
+            model: The network in training.
+            batch: The step's examples.
+            step: Where training stands.
+
+        Returns:
+            The loss "classification".
+        """
         logits = torch.stack([twin(batch.x) for twin in model.children()], dim=1)
         rows, owner = torch.arange(len(logits)), self.owner[batch.index]
         held_in, held_out = logits[rows, owner], logits[rows, 1 - owner].detach()

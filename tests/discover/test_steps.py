@@ -45,8 +45,8 @@ def test_each_classifier_sees_one_environment():
 
 def test_cells_keep_to_one_label_and_skip_small_sides():
     y, z = [0] * 9 + [1] * 9, [0] * 5 + [1] * 4 + [0] * 6 + [1] * 3
-    verdicts = np.take(["right", "wrong"], z)
-    part = ml.GroupedData(torch.arange(18.0)[:, None], y, verdicts)
+    outcomes = np.take(["right", "wrong"], z)
+    part = ml.GroupedData(torch.arange(18.0)[:, None], y, outcomes)
     cells = discover.mistake_cells([part, part])
     assert cells.counts.tolist() == [[5, 4], [5, 4]]
     assert cells.x[:].flatten().tolist() == [*range(9)] * 2
