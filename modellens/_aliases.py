@@ -25,7 +25,7 @@ def formerly(name: str | None = None, /, **arguments: str) -> Callable[[Class], 
         ones, so that files written under the old names can still be recognised.
     """
 
-    def decorate(cls: Class) -> Class:
+    def decorate(cls: Any) -> Any:
         renamed = getattr(cls, "_former_arguments", {}) | arguments
         construct = cls.__init__
 
@@ -36,7 +36,18 @@ def formerly(name: str | None = None, /, **arguments: str) -> Callable[[Class], 
                     keywords[current] = keywords.pop(old)
             construct(self, *args, **keywords)
 
+        def __init_subclass__(subclass: type[Any], /, **keywords: Any) -> None:
+            # A default that is declared under the old name would be ignored silently.
+            declared = vars(subclass).get("__annotations__", {})
+            for current, old in arguments.items():
+                if old in declared and old in vars(subclass):
+                    declared[current] = declared.pop(old)
+                    setattr(subclass, current, vars(subclass)[old])
+                    delattr(subclass, old)
+            super(cls, subclass).__init_subclass__(**keywords)
+
         cls.__init__ = __init__
+        cls.__init_subclass__ = classmethod(__init_subclass__)
         cls._former_arguments = renamed
         cls.former_names = renamed | ({cls.__name__: name} if name else {})
         for current, old in arguments.items():

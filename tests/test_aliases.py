@@ -53,3 +53,11 @@ def test_setting_an_old_attribute_of_a_module_sets_the_current_one():
     loss = Loss(speed=2.0)
     loss.speed += 1
     assert loss.rate == 3.0
+
+
+def test_a_subclass_can_change_a_default_under_its_old_name():
+    @dataclass(frozen=True)
+    class Fast(New):
+        speed: float = 9.0
+
+    assert (Fast().rate, Fast().speed, Fast(2.0).speed) == (9.0, 9.0, 2.0)
