@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -209,3 +210,38 @@ def test_the_papers_networks_take_a_step(dataset):
     before, after = recipe.network(task.train), recipe.vary(steps=1).fit(task).model
     assert after.head.in_features == (900 if "reviews" in dataset else 300)
     assert not any(map(torch.equal, before.parameters(), after.parameters()))
+
+
+@pytest.mark.parametrize("contrast", ["mistakes", "pooled-mistakes", "labels"])
+@pytest.mark.parametrize("stage", ["encoder", "infer", "discover", "finish"])
+def test_tofu_calls_a_stage_that_a_subclass_overrides(
+    colours, same_weights, stage, contrast
+):
+    calls = []
+
+    def spy(self, *args, **keywords):
+        calls.append(stage)
+        return getattr(ml.TOFU, stage)(self, *args, **keywords)
+
+    recipe = ml.recipe("tofu", colours).vary(contrast=contrast)
+    subclass = type("Spy", (ml.TOFU,), {stage: spy})
+    spied = replace(recipe, method=subclass(**vars(recipe.method)))
+    first, second = recipe.fit(colours), spied.fit(colours)
+    assert calls == [stage]
+    assert torch.equal(first.inferred.z, second.inferred.z)
+    assert same_weights(first.model, second.model)
+
+
+def test_former_argument_names_still_work():
+    assert ml.GEORGE(most=3) == ml.GEORGE(max_clusters=3)
+    loss = ml.objectives.MADALoss(stay=2, stray=3)
+    assert (loss.constraint_weight, loss.relaxation_weight) == (2, 3)
+    assert (loss.stay, loss.stray, ml.GEORGE(max_clusters=3).most) == (2, 3, 3)
+
+    x = torch.tensor([0.0, 10.0, 20.0]).repeat(8) + torch.linspace(0, 0.1, 24)
+    data = ml.GroupedData(x[:, None], [0, 1] * 12)
+    cluster = partial(
+        ml.discover.george_clusters, ml.models.linear(data), [data], "pca"
+    )
+    limits = [{}, {"most": 2}, {"max_clusters": 2}]
+    assert [cluster(**each)[0].n_subgroups for each in limits] == [3, 2, 2]

@@ -1,6 +1,8 @@
 """The identities and bounds of CAMEL's theory, on seeded random distributions."""
 
 import math
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -90,3 +92,8 @@ def test_theorem_terms_by_hand():
     terms = theorem_terms(torch.tensor([[a, a]]).log(), torch.tensor([[a, b]]).log())
     d = 0.086305
     assert terms.iloc[0].tolist() == approx([0, d, 0, d, 4 * d], abs=1e-5)
+
+
+def test_metrics_never_import_objectives():
+    code = "import sys, modellens.metrics; print('modellens.objectives' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code]).strip() == b"False"
