@@ -1,7 +1,7 @@
 """Stage 1 of model patching: what would this example look like in another subgroup?"""
 
-from modellens.translate.adversarial import GameSettings
-from modellens.translate.augmented import AugmentedCycleGAN
+from modellens.translate.adversarial import GameSettings, GANSettings
+from modellens.translate.augmented_cyclegan import AugmentedCycleGAN
 from modellens.translate.base import Translator
 from modellens.translate.cyclegan import CycleGAN
 from modellens.translate.dagan import DAGAN
@@ -20,6 +20,7 @@ __all__ = [
     "Counterparts",
     "CycleGAN",
     "Distortions",
+    "GANSettings",
     "GameSettings",
     "Pairing",
     "StarGAN",

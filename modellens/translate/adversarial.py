@@ -1,15 +1,16 @@
-"""The two-player loop that every learned translator shares."""
+"""The adversarial training loop that every learned translator shares."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import pandas as pd
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn, optim
 
+from modellens._aliases import formerly
 from modellens._names import check_name
 from modellens._runtime import derive_seed, generator, seeded, send
 from modellens.backbones import resize
@@ -22,53 +23,102 @@ from modellens.training.settings import SCHEDULES, check_positive
 from modellens.translate.base import Translator
 
 
+@formerly("GameSettings", discriminator_lr="critic_lr")
 @dataclass(frozen=True, kw_only=True)
-class GameSettings:
-    """How to train generators against critics. Both use Adam, with beta1 = 0.5."""
+class GANSettings:
+    """How to train generators against discriminators. Both use Adam, with beta1 = 0.5.
+
+    Args:
+        steps: How many times to update the generators and the discriminators.
+        batch_size: Images a step from each domain.
+        lr: The generators' learning rate.
+        discriminator_lr: The discriminators' learning rate.
+        schedule: How both rates change over training, as in `modellens.Settings`.
+        examples: The most images to learn from, for each class in each domain.
+        shift: Training images move by up to this many pixels, so that the
+            discriminators cannot memorise them.
+        rotate: They also turn by up to this many degrees.
+        size: Larger images are reduced to this side for training. The generators then
+            edit the full image, but no finer than that. ``None`` leaves images as
+            they are.
+    """
 
     steps: int = 1500
-    #: Images a step from each side.
     batch_size: int = 16
-    #: The generators' learning rate.
     lr: float = 1e-3
-    critic_lr: float = 1e-3
+    discriminator_lr: float = 1e-3
     schedule: Literal["one-cycle", "constant", "late-decay"] = "late-decay"
-    #: The most images to learn from, for each class on each side.
     examples: int = 1000
-    #: Training images move by up to this many pixels...
     shift: int = 2
-    #: ...and turn by up to this many degrees, so that critics cannot memorise them.
     rotate: float = 0.0
-    #: Larger images are reduced to this side for the game. The generators then paint
-    #: on the full image, but no finer than that. ``None`` leaves them as they are.
     size: int | None = 32
 
     def __post_init__(self) -> None:
         check_name("schedule", self.schedule, SCHEDULES)
         check_positive(
-            self, "steps", "batch_size", "lr", "critic_lr", "examples", "size"
+            self, "steps", "batch_size", "lr", "discriminator_lr", "examples", "size"
         )
 
     def reduced(self, shape: Sequence[int]) -> tuple[int, ...]:
-        """Return the shape that an image has in the game."""
+        """Work out the shape that an image is trained at.
+
+        Args:
+            shape: An image's channels, height and width.
+
+        Returns:
+            That shape, with no side longer than ``size``.
+        """
         return (shape[0], *(min(side, self.size or side) for side in shape[1:]))
 
 
-class Game(nn.Module):
-    """Generators and critics, with their losses on real images from each side."""
+GameSettings = GANSettings  # its former name
+
+
+class StoredNames(nn.Module):
+    """A module that keeps some attributes under other names than the code uses.
+
+    A submodule's name is a key of ``state_dict``, and so is fixed by every file that
+    users have saved. Either name reads and sets the attribute.
+    """
+
+    #: The stored name, by the name in the code.
+    _stored_as: ClassVar[Mapping[str, str]] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self._stored_as:
+            return getattr(self, self._stored_as[name])
+        return super().__getattr__(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(self._stored_as.get(name, name), value)
+
+
+class GAN(StoredNames):
+    """Generators and discriminators, with their losses on each domain's real images."""
 
     generators: nn.Module
-    critics: nn.Module
+    discriminators: nn.Module
+    _stored_as: ClassVar = {
+        "discriminators": "critics",
+        "image_discriminators": "judge",
+        "code_discriminators": "judge_code",
+        "generator": "paint",
+        "image_generators": "paint",
+        "encoders": "encode",
+    }
 
     def generator_losses(
         self, real: Sequence[Tensor], step: Step
     ) -> tuple[Losses, list[Tensor]]:
-        """Return the generators' losses, and the fakes that the critics should see."""
+        """Return the generators' losses, and the fakes to show the discriminators."""
         raise NotImplementedError
 
-    def critic_losses(self, real: Sequence[Tensor], fakes: Sequence[Tensor]) -> Losses:
-        """Return the critics' losses. By default, each critic judges one side."""
-        return {"critic": total(map(critic_loss, self.critics.children(), real, fakes))}
+    def discriminator_losses(
+        self, real: Sequence[Tensor], fakes: Sequence[Tensor]
+    ) -> Losses:
+        """Return the discriminators' losses. By default, each domain has its own."""
+        losses = map(discriminator_loss, self.discriminators.children(), real, fakes)
+        return {"critic": total(losses)}  # the column's name in stored histories
 
 
 def total(losses: Iterable[Tensor]) -> Tensor:
@@ -76,48 +126,50 @@ def total(losses: Iterable[Tensor]) -> Tensor:
     return torch.stack(list(losses)).sum()
 
 
-def fooling_loss(logits: Tensor) -> Tensor:
-    """Cross-entropy against the verdict "real": a generator's adversarial loss."""
+def adversarial_loss(logits: Tensor) -> Tensor:
+    """Cross-entropy against the label "real": the non-saturating GAN loss."""
     return F.softplus(-logits).mean()
 
 
-def critic_loss(critic: nn.Module, real: Tensor, fake: Tensor) -> Tensor:
-    """A critic's cross-entropy, averaged over real and fake inputs."""
-    return (fooling_loss(critic(real)) + fooling_loss(-critic(fake))) / 2
+def discriminator_loss(discriminator: nn.Module, real: Tensor, fake: Tensor) -> Tensor:
+    """A discriminator's cross-entropy, averaged over real and fake inputs."""
+    return (
+        adversarial_loss(discriminator(real)) + adversarial_loss(-discriminator(fake))
+    ) / 2
 
 
-def input_gradients(verdicts: Tensor, x: Tensor) -> Tensor:
-    """Return each verdict's gradient at its input, flattened, ready for a penalty."""
-    return torch.autograd.grad(verdicts.sum(), x, create_graph=True)[0].flatten(1)
+def input_gradients(logits: Tensor, x: Tensor) -> Tensor:
+    """Return each logit's gradient at its input, flattened, ready for a penalty."""
+    return torch.autograd.grad(logits.sum(), x, create_graph=True)[0].flatten(1)
 
 
-class GameLoop(Loop):
-    """Alternates one step for the generators with one for the critics."""
+class GANLoop(Loop):
+    """Alternates one step for the generators with one for the discriminators."""
 
     def __init__(
         self,
-        game: Game,
-        sides: Sequence[GroupedData],
-        settings: GameSettings,
+        gan: GAN,
+        datasets: Sequence[GroupedData],
+        settings: GANSettings,
         seed: int,
         device: torch.device,
     ) -> None:
-        self.size = settings.reduced(sides[0].x.shape[1:])[1:]
-        self.game, self.settings = game.to(device), settings
-        self.feeds = [Feed(side, device) for side in sides]
+        self.size = settings.reduced(datasets[0].x.shape[1:])[1:]
+        self.gan, self.settings = gan.to(device), settings
+        self.feeds = [Feed(data, device) for data in datasets]
         self.samplers = [
-            Sampler(side, "groups", settings.batch_size, derive_seed(seed, "side", i))
-            for i, side in enumerate(sides)
+            Sampler(data, "groups", settings.batch_size, derive_seed(seed, "side", i))
+            for i, data in enumerate(datasets)
         ]
 
-        def adam(player: nn.Module, lr: float) -> optim.Optimizer:
-            return optim.Adam(player.parameters(), lr, betas=(0.5, 0.999), fused=True)
+        def adam(networks: nn.Module, lr: float) -> optim.Optimizer:
+            return optim.Adam(networks.parameters(), lr, betas=(0.5, 0.999), fused=True)
 
         super().__init__(
-            game,
-            {
-                "generators": adam(game.generators, settings.lr),
-                "critics": adam(game.critics, settings.critic_lr),
+            gan,
+            {  # checkpoints store the optimisers under these keys
+                "generators": adam(gan.generators, settings.lr),
+                "critics": adam(gan.discriminators, settings.discriminator_lr),
             },
             steps=settings.steps,
             checks=50,
@@ -127,20 +179,22 @@ class GameLoop(Loop):
         )
 
     def update(self, step: Step) -> Losses:
-        """Draw a batch from each side, and let both players descend on their losses."""
+        """Draw a batch from each domain, and update both sets of networks on it."""
         real = [
             resize(feed(sampler(step.index)).x, self.size)
             for feed, sampler in zip(self.feeds, self.samplers, strict=True)
         ]
         real = [jitter(x, self.settings) for x in real]
-        generator_losses, fakes = self.game.generator_losses(real, step)
+        generator_losses, fakes = self.gan.generator_losses(real, step)
         descend(self.optimizers["generators"], generator_losses)
-        critic_losses = self.game.critic_losses(real, [f.detach() for f in fakes])
-        descend(self.optimizers["critics"], critic_losses)
-        return generator_losses | critic_losses
+        discriminator_losses = self.gan.discriminator_losses(
+            real, [f.detach() for f in fakes]
+        )
+        descend(self.optimizers["critics"], discriminator_losses)
+        return generator_losses | discriminator_losses
 
 
-def jitter(x: Tensor, settings: GameSettings) -> Tensor:
+def jitter(x: Tensor, settings: GANSettings) -> Tensor:
     """Shift and turn each image on its own. Torchvision would treat a batch alike."""
     n, _, height, width = x.shape
     angle = math.radians(settings.rotate) * (2 * torch.rand(n) - 1)
@@ -153,57 +207,94 @@ def jitter(x: Tensor, settings: GameSettings) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Match:
-    """Whom a game is for: some subgroups, of one class or (``None``) of all."""
+class Domains:
+    """The subgroups that one GAN translates between, in one class or (``None``) all."""
 
     subgroups: tuple[int, ...]
     label: int | None = None
 
     def covers(self, batch: Batch) -> Tensor:
-        """Return which of a batch's examples are of this match's class."""
+        """Return which of a batch's examples are of this class."""
         if self.label is None:
             return torch.ones_like(batch.y, dtype=torch.bool)
         return batch.y == self.label
 
 
-class AdversarialTranslator(Translator):
-    """A translator that learns by playing one or more games.
+class AdversarialTranslator(Translator, StoredNames):
+    """A translator that learns by training one or more GANs.
 
-    A subclass says which matches to play, builds the game for one, and moves images
-    with the trained generators.
+    A subclass says which domains each GAN is for (`plan`), builds its networks
+    (`build_gan`), and translates with the trained generators (`move`). After fitting,
+    ``gans`` holds the networks, and ``domains`` what each was trained on.
     """
 
-    #: After fitting, each game's losses, averaged over fifty stretches of training.
+    #: After fitting, each GAN's losses, averaged over fifty stretches of training.
     history: pd.DataFrame
+    _stored_as: ClassVar = {"gans": "games", "domains": "matches"}
 
-    def __init__(self, settings: GameSettings) -> None:
+    def __init__(self, settings: GANSettings) -> None:
         super().__init__()
         self.settings = settings
-        self.matches: list[Match] = []
-        self.games = nn.ModuleList()
+        self.domains: list[Domains] = []
+        self.gans = nn.ModuleList()
 
-    def plan(self, data: GroupedData) -> list[Match]:
-        """Return the matches to play."""
+    def plan(self, data: GroupedData) -> list[Domains]:
+        """Decide which GANs to train.
+
+        Args:
+            data: The training data.
+
+        Returns:
+            The domains of each GAN to train.
+        """
         raise NotImplementedError
 
-    def new_game(self, shape: Sequence[int], match: Match) -> Game:
-        """Build an untrained game for images of this shape."""
+    def build_gan(self, shape: Sequence[int], domains: Domains) -> GAN:
+        """Build one untrained GAN.
+
+        Args:
+            shape: An image's channels, height and width.
+            domains: The subgroups to translate between.
+
+        Returns:
+            The generators and discriminators, with their losses.
+        """
         raise NotImplementedError
+
+    def new_game(self, shape: Sequence[int], match: Domains) -> GAN:
+        """Call `build_gan`, whose former name this is.
+
+        Fitting builds through this method, so that a subclass may override either.
+
+        Args:
+            shape: As in `build_gan`.
+            match: Its ``domains``.
+
+        Returns:
+            The untrained networks.
+        """
+        return self.build_gan(shape, match)
 
     def learn(self, data: GroupedData, seed: int, device: torch.device) -> None:
-        """Play every match whose subgroups share a class."""
+        """Train every planned GAN whose subgroups share a class.
+
+        Args:
+            data: Inputs, labels and subgroups to learn from.
+            seed: Sets all that is random in learning.
+            device: Where to learn.
+        """
         check_images(data, self.name)
         self.shape = self.settings.reduced(data.x.shape[1:])
-        self.matches, self.games, histories = [], nn.ModuleList(), {}
-        for number, match in enumerate(self.plan(data)):
-            game_seed = derive_seed(seed, "game", number)
-            if sides := matched_sides(data, match, self.settings.examples, game_seed):
-                game = self.new_game(self.shape, match)
-                loop = GameLoop(game, sides, self.settings, game_seed, device)
+        self.domains, self.gans, histories = [], nn.ModuleList(), {}
+        for number, domains in enumerate(self.plan(data)):
+            gan_seed = derive_seed(seed, "game", number)
+            if datasets := domain_data(data, domains, self.settings.examples, gan_seed):
+                gan = self.new_game(self.shape, domains)
+                loop = GANLoop(gan, datasets, self.settings, gan_seed, device)
                 loop.run(f"Fitting {self.name}")
-                histories[len(self.games)] = loop.history
-                self.matches.append(match)
-                self.games.append(game.eval())
+                histories[len(self.gans)] = loop.history
+                self.domains.append(domains)
+                self.gans.append(gan.eval())
         if not histories:
             raise ValueError(
                 "No class has examples in the subgroups to translate between, so a "
@@ -212,43 +303,51 @@ class AdversarialTranslator(Translator):
         self.history = pd.concat(histories, names=["game"]).reset_index("game")
 
     def learned(self) -> dict[str, Any]:
-        """Return the weights, with what it takes to build their games again."""
+        """Collect what fitting has learned, for saving.
+
+        Returns:
+            The weights, with what it takes to build their networks again.
+        """
         return super().learned() | {
             "shape": self.shape,
-            "matches": [(match.subgroups, match.label) for match in self.matches],
+            "matches": [(each.subgroups, each.label) for each in self.domains],
             "history": self.history.to_dict("split"),
         }
 
     def restore(self, learned: Mapping[str, Any]) -> None:
-        """Build the games, and give them their weights."""
+        """Build the GANs, and give them their saved weights.
+
+        Args:
+            learned: What `learned` returned.
+        """
         self.shape, self.history = learned["shape"], pd.DataFrame(**learned["history"])
-        self.matches = [Match(*match) for match in learned["matches"]]
+        self.domains = [Domains(*each) for each in learned["matches"]]
         with seeded(0):
-            self.games = nn.ModuleList(
-                self.new_game(self.shape, m) for m in self.matches
+            self.gans = nn.ModuleList(
+                self.new_game(self.shape, each) for each in self.domains
             )
         super().restore(learned)
 
 
-def matched_sides(
-    data: GroupedData, match: Match, most: int, seed: int
+def domain_data(
+    data: GroupedData, domains: Domains, most: int, seed: int
 ) -> list[GroupedData]:
-    """Return a match's data for each subgroup, with the same mix of classes in all.
+    """Return each domain's training data, with the same mix of classes in all.
 
-    If the mixes differed, a generator could fool its critic by changing the label.
+    If the mixes differed, a generator could fool a discriminator by changing the label.
     """
     rows = torch.arange(len(data))
-    picks: list[list[Tensor]] = [[] for _ in match.subgroups]
-    for label in range(data.n_classes) if match.label is None else [match.label]:
-        size = min(most, int(data.counts[label, list(match.subgroups)].min()))
-        for side, subgroup in zip(picks, match.subgroups, strict=True):
+    picks: list[list[Tensor]] = [[] for _ in domains.subgroups]
+    for label in range(data.n_classes) if domains.label is None else [domains.label]:
+        size = min(most, int(data.counts[label, list(domains.subgroups)].min()))
+        for picked, subgroup in zip(picks, domains.subgroups, strict=True):
             group = rows[(data.y == label) & (data.z == subgroup)]
             order = torch.randperm(
                 len(group), generator=generator(seed, label, subgroup)
             )
-            side.append(group[order[:size]])
-    sides = [data[torch.cat(side)] for side in picks]
-    return sides if len(sides[0]) else []
+            picked.append(group[order[:size]])
+    datasets = [data[torch.cat(picked)] for picked in picks]
+    return datasets if len(datasets[0]) else []
 
 
 def check_images(data: GroupedData, name: str) -> None:

@@ -14,19 +14,19 @@ from modellens._runtime import send
 from modellens.data import Batch, GroupedData
 from modellens.objectives.base import Losses, Step
 from modellens.translate.adversarial import (
+    GAN,
     AdversarialTranslator,
-    Game,
-    GameSettings,
-    Match,
-    fooling_loss,
+    Domains,
+    GANSettings,
+    adversarial_loss,
 )
-from modellens.translate.networks import Generator, critic
-from modellens.translate.pix2pix import PatchCritic, UNet
+from modellens.translate.networks import Generator, discriminator
+from modellens.translate.pix2pix import PatchDiscriminator, UNet
 
 Builder = Callable[[Sequence[int]], nn.Module]
 NETWORKS: dict[str, tuple[Builder, Builder]] = {
-    "small": (Generator, critic),
-    "paper": (UNet, PatchCritic),
+    "small": (Generator, discriminator),
+    "paper": (UNet, PatchDiscriminator),
 }
 
 
@@ -36,7 +36,7 @@ def distance(x: Tensor, y: Tensor) -> Tensor:
 
 
 class ImagePool(nn.Module):
-    """Recent fakes. A critic that also sees older ones does not chase the newest."""
+    """Recent fakes. Showing a discriminator older ones too damps oscillation."""
 
     images: Tensor
 
@@ -50,7 +50,7 @@ class ImagePool(nn.Module):
         return self.seen
 
     def set_extra_state(self, state: int) -> None:
-        """Take it back."""
+        """Restore the count of stored images from a checkpoint."""
         self.seen = state
 
     def forward(self, fakes: Tensor) -> Tensor:
@@ -66,15 +66,15 @@ class ImagePool(nn.Module):
         return self.images[send(drawn, fakes.device)]
 
 
-class PairGame(Game):
-    """A game between two sides, A and B, with a generator into each."""
+class TwoDomainGAN(GAN):
+    """A GAN between two domains, A and B, with a generator into each."""
 
-    def into(self, side: int, x: Tensor) -> Tensor:
-        """Translate images into side A (0) or side B (1)."""
+    def into(self, domain: int, x: Tensor) -> Tensor:
+        """Translate images into domain A (0) or domain B (1)."""
         raise NotImplementedError
 
 
-class CycleGame(PairGame):
+class CycleGANNetworks(TwoDomainGAN):
     """The paper's G is ``to_b`` and its F is ``to_a``."""
 
     generators: nn.ModuleList
@@ -83,74 +83,96 @@ class CycleGame(PairGame):
         self, shape: Sequence[int], networks: str, cycle: float, identity: float
     ) -> None:
         super().__init__()
-        generator, judge = NETWORKS[networks]
-        self.generators = nn.ModuleList([generator(shape), generator(shape)])
-        self.critics = nn.ModuleList([judge(shape), judge(shape)])
+        make_generator, make_discriminator = NETWORKS[networks]
+        self.generators = nn.ModuleList(make_generator(shape) for _ in "AB")
+        self.discriminators = nn.ModuleList(make_discriminator(shape) for _ in "AB")
         self.pools = nn.ModuleList([ImagePool(50, shape), ImagePool(50, shape)])
         self.cycle, self.identity = cycle, identity
 
-    def into(self, side: int, x: Tensor) -> Tensor:
-        """Translate images into a side."""
-        translated: Tensor = self.generators[side](x)
+    def into(self, domain: int, x: Tensor) -> Tensor:
+        """Translate images into a domain."""
+        translated: Tensor = self.generators[domain](x)
         return translated
 
     def generator_losses(
         self, real: Sequence[Tensor], step: Step
     ) -> tuple[Losses, list[Tensor]]:
-        """Fool the critics, survive a round trip, and leave alone what has arrived."""
-        (a, b), (critic_a, critic_b) = real, self.critics.children()
+        """Return the adversarial, cycle-consistency and identity losses."""
+        (a, b), (discriminator_a, discriminator_b) = (
+            real,
+            self.discriminators.children(),
+        )
         to_a, to_b = self.generators
         fake_a, fake_b = to_a(b), to_b(a)
-        fooling = fooling_loss(critic_a(fake_a)) + fooling_loss(critic_b(fake_b))
+        adversarial = adversarial_loss(discriminator_a(fake_a)) + adversarial_loss(
+            discriminator_b(fake_b)
+        )
         cycle = distance(to_a(fake_b), a) + distance(to_b(fake_a), b)
         identity = distance(to_a(a), a) + distance(to_b(b), b)
         losses = {
-            "adversarial": fooling,
+            "adversarial": adversarial,
             "cycle": self.cycle * cycle,
             "identity": self.identity * identity / 2,
         }
         return losses, [fake_a, fake_b]
 
-    def critic_losses(self, real: Sequence[Tensor], fakes: Sequence[Tensor]) -> Losses:
-        """Judge fakes that are drawn from the pools."""
+    def discriminator_losses(
+        self, real: Sequence[Tensor], fakes: Sequence[Tensor]
+    ) -> Losses:
+        """Return the discriminators' loss, on fakes that are drawn from the pools."""
         pooled = [pool(fake) for pool, fake in zip(self.pools, fakes, strict=True)]
-        return super().critic_losses(real, pooled)
+        return super().discriminator_losses(real, pooled)
 
 
 class PairwiseTranslator(AdversarialTranslator):
-    """Plays one game for each pair of subgroups, for each class or for all at once.
+    """Trains one GAN for each pair of subgroups, for each class or for all at once.
 
     With two subgroups, every example goes through both generators, so its copy in its
     own subgroup is a reconstruction. With more, that copy is the example itself. So is
-    any copy for which no game could be played, because a group is empty.
+    any copy for which no GAN could be trained, because a group is empty.
     """
 
-    def __init__(self, settings: GameSettings, per_class: bool) -> None:
+    def __init__(self, settings: GANSettings, per_class: bool) -> None:
         super().__init__(settings)
         self.per_class = per_class
 
-    def plan(self, data: GroupedData) -> list[Match]:
-        """Return a match for each pair of subgroups."""
+    def plan(self, data: GroupedData) -> list[Domains]:
+        """Plan a GAN for each pair of subgroups.
+
+        Args:
+            data: The training data.
+
+        Returns:
+            The domains of each GAN to train.
+        """
         labels = range(data.n_classes) if self.per_class else [None]
         pairs = list(combinations(range(data.n_subgroups), 2))
-        return [Match(pair, label) for label in labels for pair in pairs]
+        return [Domains(pair, label) for label in labels for pair in pairs]
 
     def move(self, batch: Batch, target: int) -> Tensor:
-        """Send each example through the generator from its subgroup to the target."""
+        """Send each example through the generator from its subgroup to the target.
+
+        Args:
+            batch: The examples to translate.
+            target: The code of the target subgroup.
+
+        Returns:
+            The translated inputs, in the shape of ``batch.x``.
+        """
         moved = batch.x.clone()
-        for match, game in zip(self.matches, self.games, strict=True):
-            if target in match.subgroups:
-                side = match.subgroups.index(target)
-                rows = match.covers(batch)
+        for domains, gan in zip(self.domains, self.gans, strict=True):
+            if target in domains.subgroups:
+                domain = domains.subgroups.index(target)
+                rows = domains.covers(batch)
                 if len(self.subgroup_names) > 2:
-                    rows &= batch.z == match.subgroups[1 - side]
+                    rows &= batch.z == domains.subgroups[1 - domain]
                 if rows.any():
-                    moved[rows] = cast(PairGame, game).into(side, batch.x[rows])
+                    moved[rows] = cast(TwoDomainGAN, gan).into(domain, batch.x[rows])
         return moved
 
 
 class CycleGAN(PairwiseTranslator):
-    """Two generators that undo each other, each trained to fool its own critic.
+    """Two generators that undo each other, each against its own discriminator.
 
     Unlike the authors' code, it translates in evaluation mode, so that an image's
     translation does not depend on its batch.
@@ -158,9 +180,9 @@ class CycleGAN(PairwiseTranslator):
     Args:
         per_class: Train one CycleGAN for each class, as the paper does on photographs,
             or one for all, as it does on digits.
-        networks: "small", or "paper" for the paper's U-Net and patch critic, which
-            work on the full image whatever the settings' size.
-        cycle: The weight of the round trips' error.
+        networks: "small", or "paper" for the paper's U-Net and patch discriminator,
+            which work on the full image whatever the settings' size.
+        cycle: The weight of the cycle-consistency loss, a round trip's error.
         identity: The weight of changes to images that are already in the target
             subgroup. It is halved, as in the authors' code.
         settings: How to train.
@@ -175,14 +197,22 @@ class CycleGAN(PairwiseTranslator):
         networks: Literal["small", "paper"] = "small",
         cycle: float = 10.0,
         identity: float = 1.0,
-        settings: GameSettings | None = None,
+        settings: GANSettings | None = None,
     ) -> None:
         check_name("networks", networks, NETWORKS)
-        settings = settings or GameSettings()
+        settings = settings or GANSettings()
         settings = replace(settings, size=None) if networks == "paper" else settings
         super().__init__(settings, per_class)
         self.networks, self.cycle, self.identity = networks, cycle, identity
 
-    def new_game(self, shape: Sequence[int], match: Match) -> Game:
-        """Build an untrained CycleGAN."""
-        return CycleGame(shape, self.networks, self.cycle, self.identity)
+    def build_gan(self, shape: Sequence[int], domains: Domains) -> GAN:
+        """Build an untrained CycleGAN.
+
+        Args:
+            shape: An image's channels, height and width.
+            domains: The subgroups to translate between.
+
+        Returns:
+            The generators and discriminators, with their losses.
+        """
+        return CycleGANNetworks(shape, self.networks, self.cycle, self.identity)

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from modellens.data import Batch, GroupedData
 from modellens.objectives.base import Losses, Step
 from modellens.translate.adversarial import (
+    GAN,
     AdversarialTranslator,
-    Game,
-    GameSettings,
-    Match,
+    Domains,
+    GANSettings,
     input_gradients,
 )
 from modellens.translate.networks import Encoder, Generator
@@ -20,41 +20,49 @@ from modellens.translate.networks import Encoder, Generator
 CODE_SIZE = 8
 
 
-def gradient_penalty(critic: nn.Module, real: Tensor, fake: Tensor) -> Tensor:
+def gradient_penalty(discriminator: nn.Module, real: Tensor, fake: Tensor) -> Tensor:
     """Ask for a gradient of norm 1 between real and fake inputs, as in WGAN-GP."""
     share = torch.rand(len(real), 1, 1, 1, device=real.device)
     between = torch.lerp(real, fake, share).requires_grad_()
-    return (input_gradients(critic(between), between).norm(dim=1) - 1).square().mean()
+    return (
+        (input_gradients(discriminator(between), between).norm(dim=1) - 1)
+        .square()
+        .mean()
+    )
 
 
-class PairsGame(Game):
-    """The sides are the classes. The critic sees an image beside a classmate."""
+class DAGANNetworks(GAN):
+    """The domains are the classes. The discriminator sees two images of one class."""
 
     def __init__(self, shape: Sequence[int]) -> None:
         super().__init__()
         self.generators = Generator(shape, CODE_SIZE)
-        self.critics = Encoder((2 * shape[0], *shape[1:]))
+        self.discriminators = Encoder((2 * shape[0], *shape[1:]))
 
     def vary(self, x: Tensor) -> Tensor:
-        """Make up a classmate for each image."""
+        """Generate another image of each image's class."""
         code = torch.randn(len(x), CODE_SIZE, device=x.device)
-        classmates: Tensor = self.generators(x, code)
-        return classmates
+        generated: Tensor = self.generators(x, code)
+        return generated
 
     def generator_losses(
         self, real: Sequence[Tensor], step: Step
     ) -> tuple[Losses, list[Tensor]]:
-        """Raise the critic's score of each image beside its made-up classmate."""
+        """Raise the discriminator's score of each image beside the generated one."""
         x = torch.cat(list(real))
         pairs = torch.cat([x, self.vary(x)], dim=1)
-        return {"adversarial": -self.critics(pairs).mean()}, [pairs]
+        return {"adversarial": -self.discriminators(pairs).mean()}, [pairs]
 
-    def critic_losses(self, real: Sequence[Tensor], fakes: Sequence[Tensor]) -> Losses:
-        """Score real pairs above made-up ones: a Wasserstein critic."""
-        pairs = torch.cat([torch.cat([side, side.roll(1, 0)], dim=1) for side in real])
+    def discriminator_losses(
+        self, real: Sequence[Tensor], fakes: Sequence[Tensor]
+    ) -> Losses:
+        """Score real pairs above generated ones: the Wasserstein loss."""
+        pairs = torch.cat([torch.cat([x, x.roll(1, 0)], dim=1) for x in real])
         return {
-            "critic": self.critics(fakes[0]).mean() - self.critics(pairs).mean(),
-            "gradient penalty": 10 * gradient_penalty(self.critics, pairs, fakes[0]),
+            "critic": self.discriminators(fakes[0]).mean()
+            - self.discriminators(pairs).mean(),
+            "gradient penalty": 10
+            * gradient_penalty(self.discriminators, pairs, fakes[0]),
         }
 
 
@@ -63,7 +71,7 @@ class DAGAN(AdversarialTranslator):
 
     It has no target subgroup, so it serves for augmentation and not for patching. A
     small version: the shared generator stands in for the published UResNet, and the
-    critic takes one step, not five, for each of the generator's.
+    discriminator takes one step, not five, for each of the generator's.
 
     Args:
         settings: How to train.
@@ -73,22 +81,53 @@ class DAGAN(AdversarialTranslator):
     random = True
     targeted = False
 
-    def __init__(self, *, settings: GameSettings | None = None) -> None:
-        super().__init__(settings or GameSettings(lr=2e-3, critic_lr=2e-3, shift=0))
+    def __init__(self, *, settings: GANSettings | None = None) -> None:
+        super().__init__(
+            settings or GANSettings(lr=2e-3, discriminator_lr=2e-3, shift=0)
+        )
 
     def learn(self, data: GroupedData, seed: int, device: torch.device) -> None:
-        """Play one game in which the classes are the sides."""
+        """Train one GAN, whose domains are the classes.
+
+        Args:
+            data: Inputs, labels and subgroups to learn from.
+            seed: Sets all that is random in learning.
+            device: Where to learn.
+        """
         by_class = GroupedData(data.x, torch.zeros_like(data.y), data.y)
         super().learn(by_class, seed, device)
 
-    def plan(self, data: GroupedData) -> list[Match]:
-        """Return one match between all sides."""
-        return [Match(tuple(range(data.n_subgroups)))]
+    def plan(self, data: GroupedData) -> list[Domains]:
+        """Plan one GAN for all classes.
 
-    def new_game(self, shape: Sequence[int], match: Match) -> Game:
-        """Build an untrained generator and critic."""
-        return PairsGame(shape)
+        Args:
+            data: The training data, with its classes as subgroups.
+
+        Returns:
+            The domains of each GAN to train.
+        """
+        return [Domains(tuple(range(data.n_subgroups)))]
+
+    def build_gan(self, shape: Sequence[int], domains: Domains) -> GAN:
+        """Build an untrained generator and discriminator.
+
+        Args:
+            shape: An image's channels, height and width.
+            domains: The subgroups to translate between.
+
+        Returns:
+            The generators and discriminators, with their losses.
+        """
+        return DAGANNetworks(shape)
 
     def move(self, batch: Batch, target: int) -> Tensor:
-        """Make up a classmate for each example, whatever the target."""
-        return cast(PairsGame, self.games[0]).vary(batch.x)
+        """Generate another image of each example's class.
+
+        Args:
+            batch: The examples to vary.
+            target: Ignored, since DAGAN aims at no subgroup.
+
+        Returns:
+            The new images, in the shape of ``batch.x``.
+        """
+        return cast(DAGANNetworks, self.gans[0]).vary(batch.x)

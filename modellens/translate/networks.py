@@ -1,4 +1,4 @@
-"""Small generators, critics and encoders, which train in a minute on a CPU."""
+"""Small generators, discriminators and encoders, which train in a minute on a CPU."""
 
 import math
 from collections.abc import Sequence
@@ -82,10 +82,12 @@ class Generator(nn.Module):
 
     def forward(self, x: Tensor, code: Tensor | None = None) -> Tensor:
         """Translate images with values in [0, 1]."""
-        mask, fill = self.paint(x, code)
+        mask, fill = self.mask_and_fill(x, code)
         return torch.lerp(x, fill, mask)
 
-    def paint(self, x: Tensor, code: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    def mask_and_fill(
+        self, x: Tensor, code: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """Return the mask and the fill."""
         size, x = x.shape[-2:], resize(x, self.size)
         fine = _activate(self.down1(2 * _pad(x) - 1))  # half the size
@@ -105,8 +107,8 @@ class Generator(nn.Module):
 class Encoder(nn.Module):
     """Three convolutions and a dense layer, from an image to a few numbers.
 
-    With one output it is a critic. ``noise`` is added to its inputs in training, which
-    keeps a critic from winning on faint traces.
+    With one output it is a discriminator. ``noise`` is added to its inputs in training,
+    so that a discriminator cannot rely on faint traces of the generator.
     """
 
     def __init__(
@@ -142,6 +144,6 @@ def perceptron(inputs: int, outputs: int) -> nn.Module:
     )
 
 
-def critic(shape: Sequence[int], outputs: int = 1) -> Encoder:
-    """Build a critic that gives one verdict on the whole image."""
+def discriminator(shape: Sequence[int], outputs: int = 1) -> Encoder:
+    """Build a discriminator that classifies the whole image as real or fake."""
     return Encoder(shape, outputs, noise=0.1)

@@ -1,4 +1,4 @@
-"""The networks of CAMEL's own CycleGAN: pix2pix's U-Net and patch critic."""
+"""The networks of CAMEL's own CycleGAN: pix2pix's U-Net and patch discriminator."""
 
 import math
 from collections.abc import Sequence
@@ -70,8 +70,8 @@ class UNet(nn.Module):
         return (h.tanh() + 1) / 2
 
 
-class PatchCritic(nn.Module):
-    """Gives a verdict on each of many overlapping patches of an image."""
+class PatchDiscriminator(nn.Module):
+    """PatchGAN: classifies each of many overlapping patches as real or fake."""
 
     def __init__(self, shape: Sequence[int]) -> None:
         super().__init__()

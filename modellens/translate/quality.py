@@ -27,8 +27,7 @@ def quality(
 ) -> pd.DataFrame:
     """Measure translations between each pair of subgroups, on held-out data.
 
-    Returns a row for each ``source`` and ``target``. All figures are mean absolute
-    differences of pixels:
+    All figures are mean absolute differences of pixels:
 
     - ``change``: between an image and its translation.
     - ``variety``: between the changes made to two images, as a share of the most that
@@ -45,6 +44,9 @@ def quality(
         examples: The most images to use of each group.
         seed: For the sample, and for a random translator.
         device: Where to translate.
+
+    Returns:
+        A table of those figures, with a row for each ``source`` and ``target``.
     """
     sample, rows = data.balanced(examples, seed=seed), []
     for source in data.subgroup_names:

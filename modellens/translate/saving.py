@@ -7,7 +7,7 @@ from typing import Any
 
 from modellens import _storage, translate
 from modellens._files import PathLike
-from modellens.translate.adversarial import GameSettings
+from modellens.translate.adversarial import GANSettings
 from modellens.translate.base import Translator
 
 
@@ -16,12 +16,25 @@ def save(translator: Translator, file: PathLike) -> None:
 
     The transplant and the swap hold pieces of their training images, and so do their
     files. `Pairing` holds nothing else, and cannot be saved.
+
+    Args:
+        translator: The fitted translator.
+        file: Where to write it. An existing file is replaced.
     """
     _storage.save(Path(file), "translator", _record(translator))
 
 
 def load(file: PathLike, *, translator: Translator | None = None) -> Translator:
-    """Open a saved translator. For a class of your own, pass an unfitted one."""
+    """Open a saved translator.
+
+    Args:
+        file: What `save` wrote.
+        translator: For a class of your own, an unfitted one. A copy of it gets what was
+            learned.
+
+    Returns:
+        The fitted translator, on the CPU.
+    """
     return _restored(_storage.load(Path(file), "translator"), copy.deepcopy(translator))
 
 
@@ -31,7 +44,10 @@ def _record(translator: Translator) -> dict[str, Any]:
     known = getattr(translate, type(translator).__name__, None) is type(translator)
     arguments = translator.arguments if known else {}
     if "settings" in arguments:
-        arguments["settings"] = asdict(arguments["settings"])
+        # The file's format has the names that the settings first had.
+        former = getattr(arguments["settings"], "former_names", {})
+        settings = asdict(arguments["settings"])
+        arguments["settings"] = {former.get(k, k): v for k, v in settings.items()}
     if arguments.get("after") is not None:
         arguments["after"] = _record(arguments["after"])
     return {
@@ -50,7 +66,7 @@ def _restored(record: dict[str, Any], translator: Translator | None) -> Translat
         if not (isinstance(kind, type) and issubclass(kind, Translator)):
             raise ValueError("This translator is your own. Pass one as translator=.")
         if "settings" in arguments:
-            arguments["settings"] = GameSettings(**arguments["settings"])
+            arguments["settings"] = GANSettings(**arguments["settings"])
         if arguments.get("after") is not None:
             arguments["after"] = _restored(arguments["after"], None)
         translator = kind(**arguments)

@@ -10,118 +10,119 @@ from torch import Tensor, nn
 from modellens.data import Batch, GroupedData
 from modellens.objectives.base import Losses, Step
 from modellens.translate.adversarial import (
+    GAN,
     AdversarialTranslator,
-    Game,
-    GameSettings,
-    Match,
-    fooling_loss,
+    Domains,
+    GANSettings,
+    adversarial_loss,
     input_gradients,
 )
 from modellens.translate.cyclegan import distance
-from modellens.translate.networks import Encoder, Generator, critic, perceptron
+from modellens.translate.networks import Encoder, Generator, discriminator, perceptron
 
 LATENT_SIZE = 4
 STYLE_SIZE = 8
 
 
-def branch(outputs: Tensor, domain: Tensor, domains: int) -> Tensor:
+def branch(outputs: Tensor, domain: Tensor, n_domains: int) -> Tensor:
     """From a network with a branch for each domain, take each row's own branch."""
-    return outputs.unflatten(1, (domains, -1))[torch.arange(len(domain)), domain]
+    return outputs.unflatten(1, (n_domains, -1))[torch.arange(len(domain)), domain]
 
 
-def r1_penalty(verdicts: Tensor, x: Tensor) -> Tensor:
-    """Half the mean squared norm of a critic's gradient at real images."""
-    return input_gradients(verdicts, x).square().sum(1).mean() / 2
+def r1_penalty(logits: Tensor, x: Tensor) -> Tensor:
+    """Half the mean squared norm of a discriminator's gradient at real images."""
+    return input_gradients(logits, x).square().sum(1).mean() / 2
 
 
-class StarGame(Game):
+class StarGANNetworks(GAN):
     """A style says how to look in a domain. It comes from noise, or from an image."""
 
     def __init__(
         self,
         shape: Sequence[int],
-        domains: int,
+        n_domains: int,
         cycle: float,
         diversity: float,
         r1: float,
     ) -> None:
         super().__init__()
-        self.paint = Generator(shape, STYLE_SIZE)
-        self.mapping = perceptron(LATENT_SIZE, domains * STYLE_SIZE)
+        self.generator = Generator(shape, STYLE_SIZE)
+        self.mapping = perceptron(LATENT_SIZE, n_domains * STYLE_SIZE)
         # PyTorch's default weights are so small that styles would start out all alike.
         for weight in self.mapping.parameters():
             if weight.ndim == 2:
                 nn.init.kaiming_normal_(weight)
-        self.style_encoder = Encoder(shape, domains * STYLE_SIZE)
-        self.generators = nn.ModuleList([self.paint, self.mapping, self.style_encoder])
-        self.critics = critic(shape, domains)
-        self.domains, self.cycle, self.diversity, self.r1 = (
-            domains,
-            cycle,
-            diversity,
-            r1,
+        self.style_encoder = Encoder(shape, n_domains * STYLE_SIZE)
+        self.generators = nn.ModuleList(
+            [self.generator, self.mapping, self.style_encoder]
         )
+        self.discriminators = discriminator(shape, n_domains)
+        self.n_domains = n_domains
+        self.cycle, self.diversity, self.r1 = cycle, diversity, r1
 
     def random_style(self, domain: Tensor) -> Tensor:
         """Map Gaussian noise to a style in each given domain."""
         noise = torch.randn(len(domain), LATENT_SIZE, device=domain.device)
-        return branch(self.mapping(noise), domain, self.domains)
+        return branch(self.mapping(noise), domain, self.n_domains)
 
     def style_of(self, x: Tensor, domain: Tensor) -> Tensor:
         """Read the style of images, as members of the given domains."""
-        return branch(self.style_encoder(x), domain, self.domains)
+        return branch(self.style_encoder(x), domain, self.n_domains)
 
     def generator_losses(
         self, real: Sequence[Tensor], step: Step
     ) -> tuple[Losses, list[Tensor]]:
         """Send each image to the domain of another, in two different styles."""
-        x, source = _pool(real)
+        x, source = _concatenate(real)
         order = torch.randperm(len(x))
         target = source[order]
 
         def style() -> Tensor:
             if step.index % 2:
                 return self.random_style(target)
-            references = torch.cat([side[torch.randperm(len(side))] for side in real])
+            references = torch.cat([each[torch.randperm(len(each))] for each in real])
             return self.style_of(references[order], target)
 
         chosen = style()
-        fake = self.paint(x, chosen)
+        fake = self.generator(x, chosen)
         with torch.no_grad():
-            other = self.paint(x, style())
-        x_again = self.paint(fake, self.style_of(x, source))
+            other = self.generator(x, style())
+        x_again = self.generator(fake, self.style_of(x, source))
         losses = {
-            "adversarial": fooling_loss(self._verdicts(fake, target)),
+            "adversarial": adversarial_loss(self._logits(fake, target)),
             "style": F.l1_loss(self.style_of(fake, target), chosen),
             "diversity": -self.diversity * (1 - step.ramp(1.0)) * distance(fake, other),
             "cycle": self.cycle * distance(x_again, x),
         }
         return losses, [fake, target]
 
-    def critic_losses(self, real: Sequence[Tensor], fakes: Sequence[Tensor]) -> Losses:
-        """Judge each image in its own domain, and keep the critic smooth."""
-        x, source = _pool(real)
-        on_real = self._verdicts(x.requires_grad_(), source)
+    def discriminator_losses(
+        self, real: Sequence[Tensor], fakes: Sequence[Tensor]
+    ) -> Losses:
+        """Return the loss of each image's own domain's branch, and the R1 penalty."""
+        x, source = _concatenate(real)
+        on_real = self._logits(x.requires_grad_(), source)
         return {
-            "critic": fooling_loss(on_real) + fooling_loss(-self._verdicts(*fakes)),
+            "critic": adversarial_loss(on_real)
+            + adversarial_loss(-self._logits(*fakes)),
             "r1": self.r1 * r1_penalty(on_real, x),
         }
 
-    def _verdicts(self, x: Tensor, domain: Tensor) -> Tensor:
-        return branch(self.critics(x), domain, self.domains)
+    def _logits(self, x: Tensor, domain: Tensor) -> Tensor:
+        return branch(self.discriminators(x), domain, self.n_domains)
 
 
-def _pool(real: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-    """Return all sides' images in one batch, and the side that each came from."""
+def _concatenate(real: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """Return all domains' images in one batch, and the domain of each."""
     x = torch.cat(list(real))
-    sizes = torch.tensor([len(side) for side in real], device=x.device)
+    sizes = torch.tensor([len(each) for each in real], device=x.device)
     return x, torch.repeat_interleave(sizes)
 
 
 class StarGAN(AdversarialTranslator):
     """StarGAN v2, small: mapping network, style encoder, AdaIN, R1 and diversity loss.
 
-    One game serves any number of subgroups. Its steps alternate between styles from
+    One GAN serves any number of subgroups. Its steps alternate between styles from
     noise and from reference images. It leaves out the published model's residual
     blocks and moving average of weights, and translates with styles from noise.
 
@@ -129,7 +130,7 @@ class StarGAN(AdversarialTranslator):
         cycle: The weight of the round trip's error.
         diversity: The reward for two styles giving different images. It falls to zero
             over training.
-        r1: The weight of the critic's gradient penalty.
+        r1: The weight of the discriminator's gradient penalty.
         settings: How to train.
     """
 
@@ -142,24 +143,47 @@ class StarGAN(AdversarialTranslator):
         cycle: float = 1.0,
         diversity: float = 2.0,
         r1: float = 0.1,
-        settings: GameSettings | None = None,
+        settings: GANSettings | None = None,
     ) -> None:
-        super().__init__(settings or GameSettings(steps=1200))
+        super().__init__(settings or GANSettings(steps=1200))
         self.cycle, self.diversity, self.r1 = cycle, diversity, r1
 
-    def plan(self, data: GroupedData) -> list[Match]:
-        """Return one match between all subgroups."""
-        return [Match(tuple(range(data.n_subgroups)))]
+    def plan(self, data: GroupedData) -> list[Domains]:
+        """Plan one GAN for all subgroups.
 
-    def new_game(self, shape: Sequence[int], match: Match) -> Game:
-        """Build the four untrained networks."""
-        return StarGame(
-            shape, len(match.subgroups), self.cycle, self.diversity, self.r1
+        Args:
+            data: The training data.
+
+        Returns:
+            The domains of each GAN to train.
+        """
+        return [Domains(tuple(range(data.n_subgroups)))]
+
+    def build_gan(self, shape: Sequence[int], domains: Domains) -> GAN:
+        """Build the four untrained networks.
+
+        Args:
+            shape: An image's channels, height and width.
+            domains: The subgroups to translate between.
+
+        Returns:
+            The generators and discriminators, with their losses.
+        """
+        return StarGANNetworks(
+            shape, len(domains.subgroups), self.cycle, self.diversity, self.r1
         )
 
     def move(self, batch: Batch, target: int) -> Tensor:
-        """Paint each example in a random style of the target subgroup."""
-        game = cast(StarGame, self.games[0])
-        style = game.random_style(torch.full_like(batch.z, target))
-        moved: Tensor = game.paint(batch.x, style)
+        """Translate each example, in a random style of the target subgroup.
+
+        Args:
+            batch: The examples to translate.
+            target: The code of the target subgroup.
+
+        Returns:
+            The translated inputs, in the shape of ``batch.x``.
+        """
+        gan = cast(StarGANNetworks, self.gans[0])
+        style = gan.random_style(torch.full_like(batch.z, target))
+        moved: Tensor = gan.paint(batch.x, style)
         return moved

@@ -16,29 +16,31 @@ from modellens._runtime import send
 from modellens.data import Batch, GroupedData
 from modellens.objectives.base import Losses, Step
 from modellens.translate.adversarial import (
+    GAN,
     AdversarialTranslator,
-    Game,
-    GameSettings,
-    Match,
-    fooling_loss,
-    matched_sides,
+    Domains,
+    GANSettings,
+    adversarial_loss,
+    domain_data,
 )
-from modellens.translate.networks import Generator, critic
+from modellens.translate.networks import Generator, discriminator
 
 Shade = Literal["light", "dark", "opaque"]
-#: The most overlays to keep for lending, and the most numbers that they may hold.
+#: The most overlays to keep for reuse, and the most numbers that they may hold.
 OVERLAYS_KEPT, VALUES_KEPT = 2000, 8_000_000
 
 
-class TransplantGame(Game):
-    """Side A is plain, and side B is A plus an overlay."""
+class TransplantNetworks(GAN):
+    """Domain A is plain, and domain B is A plus an overlay."""
 
-    overlays: Tensor  # lifted from training images, once the game is over
+    overlays: Tensor  # lifted from training images, after training
 
     def __init__(self, shape: Sequence[int], shade: Shade) -> None:
         super().__init__()
         self.generators = Generator(shape, whole_image=False)
-        self.critics = nn.ModuleList([critic(shape), critic(shape)])
+        self.discriminators = nn.ModuleList(
+            [discriminator(shape), discriminator(shape)]
+        )
         self.sign = 1 if shade == "light" else -1
         self.register_buffer("overlays", torch.zeros(0, *shape))
 
@@ -52,8 +54,8 @@ class TransplantGame(Game):
         plain = self.remove(x)
         return plain, F.relu(self.sign * (x - plain))
 
-    def restraint(self, x: Tensor, plain: Tensor, overlay: Tensor) -> Tensor:
-        """Remove as little as will do, and never add anything."""
+    def removal_penalty(self, x: Tensor, plain: Tensor, overlay: Tensor) -> Tensor:
+        """Penalise every change, and most of all one that adds to the overlay."""
         return 3 * F.l1_loss(plain, x) + 10 * F.relu(self.sign * (plain - x)).mean()
 
     def lay(self, plain: Tensor, overlay: Tensor) -> Tensor:
@@ -63,32 +65,37 @@ class TransplantGame(Game):
     def generator_losses(
         self, real: Sequence[Tensor], step: Step
     ) -> tuple[Losses, list[Tensor]]:
-        """What is left must pass for plain, and what is lifted for an overlay."""
-        (a, b), (critic_a, critic_b) = real, self.critics.children()
+        """Return the losses of removing B's overlay, and of laying it on A."""
+        (a, b), (discriminator_a, discriminator_b) = (
+            real,
+            self.discriminators.children(),
+        )
         fake_a, overlay = self.lift(b)
         fake_b = self.lay(a, overlay)
-        fooling = fooling_loss(critic_a(fake_a)) + fooling_loss(critic_b(fake_b))
+        adversarial = adversarial_loss(discriminator_a(fake_a)) + adversarial_loss(
+            discriminator_b(fake_b)
+        )
         losses = {
-            "adversarial": fooling,
+            "adversarial": adversarial,
             "cycle": 30 * F.l1_loss(self.remove(fake_b.detach()), a),
             "identity": 15 * F.l1_loss(self.remove(a), a),
-            "restraint": self.restraint(b, fake_a, overlay),
+            "restraint": self.removal_penalty(b, fake_a, overlay),
         }
         return losses, [fake_a, fake_b]
 
 
-class OpaqueGame(TransplantGame):
+class OpaqueTransplantNetworks(TransplantNetworks):
     """The overlay hides what it covers, so it is lifted through the remover's mask."""
 
     generators: Generator
 
     def lift(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Return images without the overlay, and the mask stacked on the images."""
-        mask, fill = self.generators.paint(x)
+        mask, fill = self.generators.mask_and_fill(x)
         return torch.lerp(x, fill, mask), torch.cat([mask, x], dim=1)
 
-    def restraint(self, x: Tensor, plain: Tensor, overlay: Tensor) -> Tensor:
-        """Cover as little as will do."""
+    def removal_penalty(self, x: Tensor, plain: Tensor, overlay: Tensor) -> Tensor:
+        """Penalise the area of the mask."""
         return 3 * overlay[:, 0].mean()
 
     def lay(self, plain: Tensor, overlay: Tensor) -> Tensor:
@@ -118,9 +125,9 @@ class Transplant(AdversarialTranslator):
         *,
         plain: Hashable | None = None,
         opaque: bool = False,
-        settings: GameSettings | None = None,
+        settings: GANSettings | None = None,
     ) -> None:
-        super().__init__(settings or GameSettings(steps=1000, lr=2e-3))
+        super().__init__(settings or GANSettings(steps=1000, lr=2e-3))
         self.plain, self.opaque = plain, opaque
 
     @property
@@ -128,15 +135,25 @@ class Transplant(AdversarialTranslator):
         """After fitting, each subgroup that has an overlay, with its shade."""
         return {self.subgroup_names[z]: shade for z, shade in self._shades.items()}
 
-    def plan(self, data: GroupedData) -> list[Match]:
-        """Find the plain subgroup and the overlays' shades, and pair them up."""
+    def plan(self, data: GroupedData) -> list[Domains]:
+        """Find the plain subgroup and the overlays' shades, and pair them up.
+
+        Args:
+            data: The training data.
+
+        Returns:
+            The plain subgroup, paired with each of the others.
+        """
         names = data.subgroup_names
-        sides = matched_sides(
-            data, Match(tuple(range(len(names)))), self._affordable(data, 1000), seed=0
+        datasets = domain_data(
+            data,
+            Domains(tuple(range(len(names)))),
+            self._within_memory(data, 1000),
+            seed=0,
         )
-        if not sides:
+        if not datasets:
             raise ValueError("The transplant needs a class with every subgroup in it.")
-        images = [side.x[:] for side in sides]
+        images = [each.x[:] for each in datasets]
         if self.plain is None:
             plain = int(torch.stack([_edges(x) for x in images]).argmin())
         else:
@@ -149,59 +166,96 @@ class Transplant(AdversarialTranslator):
         }
         if self.opaque:
             self._shades = dict.fromkeys(self._shades, "opaque")
-        return [Match((plain, z)) for z in self._shades]
+        return [Domains((plain, z)) for z in self._shades]
 
-    def new_game(self, shape: Sequence[int], match: Match) -> Game:
-        """Build an untrained remover for one overlay."""
-        game = OpaqueGame if self.opaque else TransplantGame
-        return game(shape, self._shades[match.subgroups[1]])
+    def build_gan(self, shape: Sequence[int], domains: Domains) -> GAN:
+        """Build an untrained remover for one overlay.
+
+        Args:
+            shape: An image's channels, height and width.
+            domains: The subgroups to translate between.
+
+        Returns:
+            The generators and discriminators, with their losses.
+        """
+        kind = OpaqueTransplantNetworks if self.opaque else TransplantNetworks
+        return kind(shape, self._shades[domains.subgroups[1]])
 
     def learn(self, data: GroupedData, seed: int, device: torch.device) -> None:
-        """Learn to remove each overlay, then collect overlays to lend."""
+        """Learn to remove each overlay, then collect overlays to reuse.
+
+        Args:
+            data: Inputs, labels and subgroups to learn from.
+            seed: Sets all that is random in learning.
+            device: Where to learn.
+        """
         super().learn(data, seed, device)
-        for subgroup, game in self._removers().items():
-            donors = data[data.z == subgroup]
-            donors = donors[
-                torch.randperm(len(donors))[: self._affordable(data, OVERLAYS_KEPT)]
+        for subgroup, gan in self._removers().items():
+            marked = data[data.z == subgroup]
+            marked = marked[
+                torch.randperm(len(marked))[: self._within_memory(data, OVERLAYS_KEPT)]
             ]
             with torch.no_grad():
-                images = (batch.x.to(device) for batch in donors.batches(256))
-                game.overlays = torch.cat([game.lift(x)[1] for x in images])
+                images = (batch.x.to(device) for batch in marked.batches(256))
+                gan.overlays = torch.cat([gan.lift(x)[1] for x in images])
 
     def move(self, batch: Batch, target: int) -> Tensor:
-        """Translate a batch to one subgroup."""
+        """Translate a batch to one subgroup.
+
+        Args:
+            batch: The examples to translate.
+            target: The code of the target subgroup.
+
+        Returns:
+            The translated inputs, in the shape of ``batch.x``.
+        """
         return self.forward(batch)[:, target]
 
     def forward(self, batch: Batch) -> Tensor:
-        """Take each example's overlay off, then lay a borrowed one of every kind."""
+        """Take each example's overlay off, then lay a borrowed one of every kind.
+
+        Args:
+            batch: The examples to translate.
+
+        Returns:
+            A copy of each input in every subgroup, ``(n, k, ...)``.
+        """
         removers, plain = self._removers(), batch.x.clone()
-        for subgroup, game in removers.items():
+        for subgroup, gan in removers.items():
             marked = batch.z == subgroup
             if not marked.is_cpu:  # picking rows out would make a GPU wait
-                plain = plain.where(~marked[:, None, None, None], game.remove(batch.x))
+                plain = plain.where(~marked[:, None, None, None], gan.remove(batch.x))
             elif marked.any():
-                plain[marked] = game.remove(batch.x[marked])
+                plain[marked] = gan.remove(batch.x[marked])
         copies = [plain] * len(self.subgroup_names)
-        for subgroup, game in removers.items():
-            donor = torch.randint(len(game.overlays), (len(plain),))
-            copies[subgroup] = game.lay(plain, game.overlays[send(donor, plain.device)])
+        for subgroup, gan in removers.items():
+            picks = torch.randint(len(gan.overlays), (len(plain),))
+            copies[subgroup] = gan.lay(plain, gan.overlays[send(picks, plain.device)])
         return torch.stack(copies, dim=1)
 
     def learned(self) -> dict[str, Any]:
-        """Return the removers and overlays, with their shades."""
+        """Collect what fitting has learned, for saving.
+
+        Returns:
+            The removers and overlays, with their shades.
+        """
         return super().learned() | {"shades": self._shades}
 
     def restore(self, learned: Mapping[str, Any]) -> None:
-        """Take them back."""
+        """Restore the shades, which building the removers needs, and then the rest.
+
+        Args:
+            learned: What `learned` returned.
+        """
         self._shades = learned["shades"]
         super().restore(learned)
 
-    def _affordable(self, data: GroupedData, images: int) -> int:
+    def _within_memory(self, data: GroupedData, images: int) -> int:
         return min(images, VALUES_KEPT // data.x[0].numel())
 
-    def _removers(self) -> dict[int, TransplantGame]:
-        games = zip(self.matches, self.games, strict=True)
-        return {m.subgroups[1]: cast(TransplantGame, game) for m, game in games}
+    def _removers(self) -> dict[int, TransplantNetworks]:
+        trained = zip(self.domains, self.gans, strict=True)
+        return {d.subgroups[1]: cast(TransplantNetworks, gan) for d, gan in trained}
 
 
 def _edges(x: Tensor) -> Tensor:

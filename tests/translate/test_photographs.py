@@ -2,9 +2,9 @@ import pytest
 import torch
 
 import modellens as ml
-from modellens.translate import BackgroundSwap, CycleGAN, GameSettings, Transplant
+from modellens.translate import BackgroundSwap, CycleGAN, GANSettings, Transplant
 from modellens.translate.swap import paint_out
-from modellens.translate.transplant import OpaqueGame
+from modellens.translate.transplant import OpaqueTransplantNetworks
 
 
 def test_the_swap_finds_the_object_without_masks_and_changes_only_the_scene(birds):
@@ -26,13 +26,15 @@ def test_painting_out_uses_the_surrounding_colour():
 
 def test_an_opaque_overlay_is_pasted_through_its_mask():
     overlay = torch.tensor([[1.0, 0.5, 0.0], [0.8, 0.8, 0.8]]).view(1, 2, 1, 3)
-    laid = OpaqueGame((1, 8, 8), "opaque").lay(torch.full((1, 1, 1, 3), 0.2), overlay)
+    laid = OpaqueTransplantNetworks((1, 8, 8), "opaque").lay(
+        torch.full((1, 1, 1, 3), 0.2), overlay
+    )
     assert laid.flatten().tolist() == pytest.approx([0.8, 0.5, 0.2])
 
 
 @pytest.mark.parametrize("kind", [CycleGAN, Transplant, ml.translate.StarGAN])
-def test_a_game_on_reduced_images_translates_whole_ones(birds, kind):
-    translator = kind(settings=GameSettings(steps=2, size=12)).fit(birds.train)
+def test_a_gan_on_reduced_images_translates_whole_ones(birds, kind):
+    translator = kind(settings=GANSettings(steps=2, size=12)).fit(birds.train)
     assert translator.shape == (3, 12, 12)
     assert translator.copies(birds.val[:5]).shape == (5, 2, 3, 32, 32)
 

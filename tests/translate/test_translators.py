@@ -5,13 +5,14 @@ import torch
 from pytest import approx
 
 import modellens as ml
+from modellens import _storage
 from modellens.translate import (
     DAGAN,
     AugmentedCycleGAN,
     Counterparts,
     CycleGAN,
     Distortions,
-    GameSettings,
+    GANSettings,
     Pairing,
     StarGAN,
     Translator,
@@ -21,7 +22,7 @@ from modellens.translate import (
 )
 from modellens.translate.distortions import OPERATIONS
 
-BRIEF = GameSettings(steps=2, batch_size=4)
+BRIEF = GANSettings(steps=2, batch_size=4)
 LEARNED = [CycleGAN, Transplant, AugmentedCycleGAN, StarGAN, DAGAN]
 
 
@@ -49,7 +50,7 @@ def test_a_translation_does_not_depend_on_its_batch_or_the_mode(digits, networks
 def test_with_two_subgroups_every_image_goes_through_both_generators(digits):
     translator = CycleGAN(settings=BRIEF).fit(digits.train)
     data = digits.test[:4]
-    by_hand = torch.stack([g(data.x[:]) for g in translator.games[0].generators], dim=1)
+    by_hand = torch.stack([g(data.x[:]) for g in translator.gans[0].generators], dim=1)
     assert torch.allclose(translator.copies(data), by_hand, atol=1e-6)
 
 
@@ -65,9 +66,9 @@ def test_three_subgroups_use_the_generator_of_each_pair():
     translator = CycleGAN(settings=BRIEF).fit(data)
     boxed = data.where(subgroup="box")[:3]
     copies, x = translator.copies(boxed), boxed.x[:]
-    assert [m.subgroups for m in translator.matches] == [(0, 1), (0, 2), (1, 2)]
-    assert torch.allclose(copies[:, 0], translator.games[1].into(0, x), atol=1e-6)
-    assert torch.allclose(copies[:, 1], translator.games[2].into(0, x), atol=1e-6)
+    assert [m.subgroups for m in translator.domains] == [(0, 1), (0, 2), (1, 2)]
+    assert torch.allclose(copies[:, 0], translator.gans[1].into(0, x), atol=1e-6)
+    assert torch.allclose(copies[:, 1], translator.gans[2].into(0, x), atol=1e-6)
     assert torch.equal(copies[:, 2], x)
 
 
@@ -88,7 +89,7 @@ def test_transplant_learns_to_remove_and_to_add(digits, invert):
         x, versions = 1 - data.x[:], 1 - data.counterparts[:]
         return ml.GroupedData(x, data.labels, data.subgroups, counterparts=versions)
 
-    settings = GameSettings(steps=250, lr=2e-3)
+    settings = GANSettings(steps=250, lr=2e-3)
     translator = Transplant(settings=settings).fit(shaded(digits.train))
     table = quality(translator, shaded(digits.test)).set_index("target")
     assert table.loc["clean", "error"] < 0.6 * table.loc["clean", "do_nothing"]
@@ -168,3 +169,21 @@ def test_misuse_is_named(digits):
         Pairing().fit(train).copies(train.regroup("digit"))
     with pytest.raises(ValueError, match="aims at no subgroup"):
         Distortions().fit(train).translate(train, to="clean")
+
+
+def test_former_names_still_work(digits, tmp_path):
+    class Custom(CycleGAN):
+        def new_game(self, shape, match):
+            return CycleGAN(cycle=3).new_game(shape, match)
+
+    settings = ml.translate.GameSettings(steps=2, batch_size=4, critic_lr=0.5)
+    assert settings.discriminator_lr == settings.critic_lr == 0.5
+    translator = CycleGAN(settings=settings).fit(digits.train)
+    assert translator.games is translator.gans
+    assert translator.matches is translator.domains
+    assert translator.games[0].critics is translator.gans[0].discriminators
+    assert {"game", "critic"} <= set(translator.history)
+    ml.translate.save(translator, tmp_path / "saved")
+    saved = _storage.load(tmp_path / "saved", "translator")
+    assert saved["arguments"]["settings"]["critic_lr"] == 0.5
+    assert Custom(settings=settings).fit(digits.train).games[0].cycle == 3

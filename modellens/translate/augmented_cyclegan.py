@@ -1,0 +1,123 @@
+"""Augmented CycleGAN (Almahairi et al., arXiv 1802.10151): a cycle with codes."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from modellens.objectives.base import Losses, Step
+from modellens.translate.adversarial import (
+    GAN,
+    Domains,
+    GANSettings,
+    adversarial_loss,
+    discriminator_loss,
+    total,
+)
+from modellens.translate.cyclegan import PairwiseTranslator, TwoDomainGAN, distance
+from modellens.translate.networks import Encoder, Generator, discriminator, perceptron
+
+
+class AugmentedCycleGANNetworks(TwoDomainGAN):
+    """Each domain has a generator, an encoder of its codes, and two discriminators."""
+
+    def __init__(self, shape: Sequence[int], code_size: int, cycle: float) -> None:
+        super().__init__()
+        pair = (2 * shape[0], *shape[1:])  # an encoder sees an image and its source
+        self.image_generators = nn.ModuleList(Generator(shape, code_size) for _ in "AB")
+        self.encoders = nn.ModuleList(Encoder(pair, code_size) for _ in "AB")
+        self.generators = nn.ModuleList([self.image_generators, self.encoders])
+        self.image_discriminators = nn.ModuleList(discriminator(shape) for _ in "AB")
+        self.code_discriminators = nn.ModuleList(perceptron(code_size, 1) for _ in "AB")
+        self.discriminators = nn.ModuleList(
+            [self.image_discriminators, self.code_discriminators]
+        )
+        self.code_size, self.cycle = code_size, cycle
+
+    def into(self, domain: int, x: Tensor) -> Tensor:
+        """Translate images into a domain, each with a new code."""
+        translated: Tensor = self.image_generators[domain](x, self._codes(x))
+        return translated
+
+    def generator_losses(
+        self, real: Sequence[Tensor], step: Step
+    ) -> tuple[Losses, list[Tensor]]:
+        """Run the cycle in both directions, reconstructing the image and the code."""
+        terms, fakes, lost_codes = [], {}, {}
+        for source, target in ((0, 1), (1, 0)):
+            x, code = real[source], self._codes(real[source])
+            fake = fakes[target] = self.image_generators[target](x, code)
+            # What x has and its translation lacks travels in a code, not in the pixels.
+            lost = lost_codes[source] = self.encoders[source](torch.cat([x, fake], 1))
+            x_again = self.image_generators[source](fake, lost)
+            code_again = self.encoders[target](torch.cat([fake, x], 1))
+            terms.append(
+                {
+                    "adversarial": adversarial_loss(
+                        self.image_discriminators[target](fake)
+                    ),
+                    "code adversarial": adversarial_loss(
+                        self.code_discriminators[source](lost)
+                    ),
+                    "cycle": self.cycle * distance(x_again, x),
+                    "code cycle": F.l1_loss(code_again, code),
+                }
+            )
+        losses = {name: terms[0][name] + terms[1][name] for name in terms[0]}
+        return losses, [fakes[0], fakes[1], lost_codes[0], lost_codes[1]]
+
+    def discriminator_losses(
+        self, real: Sequence[Tensor], fakes: Sequence[Tensor]
+    ) -> Losses:
+        """Tell fake images from real ones, and encoded codes from Gaussian ones."""
+        images = map(discriminator_loss, self.image_discriminators, real, fakes[:2])
+        codes = map(
+            discriminator_loss,
+            self.code_discriminators,
+            map(self._codes, real),
+            fakes[2:],
+        )
+        return {"critic": total(images), "code critic": total(codes)}
+
+    def _codes(self, x: Tensor) -> Tensor:
+        return torch.randn(len(x), self.code_size, device=x.device)
+
+
+class AugmentedCycleGAN(PairwiseTranslator):
+    """A CycleGAN whose generators also take a random code: one image, many answers.
+
+    A small version of the published model, without its supervised term for pairs.
+
+    Args:
+        per_class: Train one for each class, or one for all.
+        code_size: How many numbers a code has.
+        cycle: The weight of the images' round trips. That of the codes' is 1.
+        settings: How to train.
+    """
+
+    name = "augmented-cyclegan"
+    random = True
+
+    def __init__(
+        self,
+        *,
+        per_class: bool = False,
+        code_size: int = 4,
+        cycle: float = 10.0,
+        settings: GANSettings | None = None,
+    ) -> None:
+        super().__init__(settings or GANSettings(steps=1200), per_class)
+        self.code_size, self.cycle = code_size, cycle
+
+    def build_gan(self, shape: Sequence[int], domains: Domains) -> GAN:
+        """Build untrained generators, encoders and discriminators.
+
+        Args:
+            shape: An image's channels, height and width.
+            domains: The subgroups to translate between.
+
+        Returns:
+            The generators and discriminators, with their losses.
+        """
+        return AugmentedCycleGANNetworks(shape, self.code_size, self.cycle)

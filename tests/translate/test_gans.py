@@ -1,0 +1,207 @@
+"""Each GAN's losses, worked by hand with simple functions for its networks."""
+
+import math
+
+import pytest
+import torch
+from pytest import approx
+from torch import nn
+
+from modellens._runtime import CPU, seeded
+from modellens.objectives import Step
+from modellens.translate import GANSettings
+from modellens.translate.adversarial import (
+    Domains,
+    GANLoop,
+    discriminator_loss,
+    domain_data,
+    jitter,
+)
+from modellens.translate.augmented_cyclegan import AugmentedCycleGANNetworks
+from modellens.translate.cyclegan import CycleGANNetworks, ImagePool
+from modellens.translate.dagan import DAGANNetworks, gradient_penalty
+from modellens.translate.networks import AdaIN
+from modellens.translate.pix2pix import PatchDiscriminator, UNet
+from modellens.translate.stargan import STYLE_SIZE, StarGANNetworks, r1_penalty
+from modellens.translate.transplant import TransplantNetworks
+
+LOG2, SHAPE, START = math.log(2), (1, 2, 2), Step(0, 10)
+
+
+class Function(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.forward = function
+
+
+def flat(value):
+    return torch.full((2, *SHAPE), value)
+
+
+def zeros(outputs=1):
+    return Function(lambda x: 0 * x.flatten(1)[:, :1].expand(-1, outputs))
+
+
+def test_discriminator_loss_by_hand():
+    real, fake = torch.tensor([math.log(3)]), torch.tensor([0.0])
+    assert discriminator_loss(nn.Identity(), real, fake) == approx(
+        -math.log(0.75 * 0.5) / 2
+    )
+
+
+def test_cyclegan_by_hand():
+    gan = CycleGANNetworks(SHAPE, "small", cycle=10, identity=1)
+    gan.generators = nn.ModuleList(
+        [Function(lambda x: x - 0.1), Function(lambda x: x + 0.3)]
+    )
+    gan.discriminators = nn.ModuleList([zeros(), zeros()])
+    real = [flat(0.2), flat(0.6)]
+    losses, fakes = gan.generator_losses(real, START)
+    # Each round trip is 0.2 off, and the identities 0.1 and 0.3: doubled, on [-1, 1].
+    assert losses == approx({"adversarial": 2 * LOG2, "cycle": 8.0, "identity": 0.4})
+    assert gan.discriminator_losses(real, fakes) == approx({"critic": 2 * LOG2})
+
+
+def test_transplant_by_hand():
+    gan = TransplantNetworks(SHAPE, "light")
+    gan.generators = Function(lambda x: x / 2)
+    gan.discriminators = nn.ModuleList([zeros(), zeros()])
+    losses, fakes = gan.generator_losses([flat(0.2), flat(0.8)], START)
+    assert [fake.mean() for fake in fakes] == approx([0.4, 0.6])
+    expected = {
+        "adversarial": 2 * LOG2,
+        "cycle": 3.0,
+        "identity": 1.5,
+        "restraint": 1.2,
+    }
+    assert losses == approx(expected)
+
+
+def test_augmented_cyclegan_by_hand():
+    # The generator adds the code. The encoder returns three quarters of the difference.
+    gan = AugmentedCycleGANNetworks(SHAPE, code_size=1, cycle=10)
+    add = Function(lambda x, code: x + code[:, :, None, None])
+    encode = Function(lambda pair: 0.75 * (pair[:, :1] - pair[:, 1:]).mean((2, 3)))
+    gan.image_generators, gan.encoders = (
+        nn.ModuleList([add] * 2),
+        nn.ModuleList([encode] * 2),
+    )
+    gan.image_discriminators = gan.code_discriminators = nn.ModuleList(
+        [zeros(), zeros()]
+    )
+    gan._codes = lambda x: torch.full((len(x), 1), 0.4)
+    losses, fakes = gan.generator_losses([flat(0.1), flat(0.2)], START)
+    assert [fake.mean() for fake in fakes] == approx([0.6, 0.5, -0.3, -0.3])
+    assert list(losses.values()) == approx([2 * LOG2, 2 * LOG2, 4.0, 0.2], rel=1e-5)
+
+
+def test_stargan_by_hand():
+    gan = StarGANNetworks(SHAPE, n_domains=2, cycle=3, diversity=2, r1=1)
+    gan.generator = Function(lambda x, style: x + style[:, :1, None, None])
+    gan.style_encoder, gan.discriminators = zeros(2 * STYLE_SIZE), zeros(2)
+    styles = iter([0.3, 0.1])
+    gan.random_style = lambda domain: torch.full((4, STYLE_SIZE), next(styles))
+    real = [flat(0.1), flat(0.2)]
+    losses, fakes = gan.generator_losses(
+        real, Step(5, 10)
+    )  # half the diversity is left
+    expected = {"adversarial": LOG2, "style": 0.3, "diversity": -0.4, "cycle": 1.8}
+    assert losses == approx(expected, rel=1e-5)
+    assert sorted(fakes[1].tolist()) == [0, 0, 1, 1]
+    values = {k: v.item() for k, v in gan.discriminator_losses(real, fakes).items()}
+    assert values == approx({"critic": 2 * LOG2, "r1": 0})
+
+
+def test_dagan_by_hand():
+    gan = DAGANNetworks(SHAPE)
+    gan.generators = Function(lambda x, code: x / 2)
+    gan.discriminators = Function(
+        lambda pair: pair[:, 1].sum((1, 2))
+    )  # a gradient of norm 2
+    real = [flat(0.2), flat(0.6)]
+    losses, fakes = gan.generator_losses(real, START)
+    assert losses == approx({"adversarial": -0.8})
+    assert gan.discriminator_losses(real, fakes) == approx(
+        {"critic": -0.8, "gradient penalty": 10}
+    )
+
+
+def test_gradient_penalties_by_hand():
+    discriminator = Function(lambda x: 3 * x[:, 0, 0, 0] + 4 * x[:, 0, 0, 1])
+    x = flat(0.5).requires_grad_()
+    assert r1_penalty(discriminator(x), x) == 12.5
+    assert gradient_penalty(discriminator, flat(0.0), flat(1.0)) == 16
+
+
+def test_adain_by_hand():
+    layer = AdaIN(channels=1, code_size=1)
+    layer.affine.load_state_dict(
+        {"weight": torch.tensor([[1.0], [5]]), "bias": torch.zeros(2)}
+    )
+    styled = layer(torch.tensor([[[[2.0, 8.0]]]]), torch.tensor([[2.0]]))
+    assert styled.flatten().tolist() == approx([7, 13], abs=1e-4)
+
+
+def test_the_pool_returns_only_fakes_and_some_older_ones():
+    pool = ImagePool(10, [1])
+    with seeded(0):
+        drawn = [pool(torch.full((4, 1), float(step))) for step in range(1, 30)]
+    assert all(0 < d.min() <= d.max() <= step for step, d in enumerate(drawn, 1))
+    assert any(d.min() < step for step, d in enumerate(drawn, 1))
+    assert pool.images.min() > 10
+
+
+def test_jitter_shifts_each_image_by_whole_pixels():
+    x = torch.zeros(200, 1, 9, 9)
+    x[:, :, 4, 4] = 1
+    with seeded(0):
+        moved = jitter(x, GANSettings(shift=1))
+    assert moved.amax((1, 2, 3)).min() > 0.999
+    assert (moved.sum(0)[0] > 0.5).nonzero().tolist() == [
+        [r, c] for r in (3, 4, 5) for c in (3, 4, 5)
+    ]
+
+
+def test_both_domains_have_the_same_mix_of_classes(full_digits):
+    datasets = domain_data(full_digits.train, Domains((0, 1)), most=1000, seed=0)
+    assert [s.counts.tolist() for s in datasets] == [[[100, 0]] * 2, [[0, 100]] * 2]
+
+
+def test_a_gan_continues_from_its_saved_state(digits, same_weights):
+    def new_loop():
+        with seeded(0):
+            gan = CycleGANNetworks((1, 28, 28), "small", cycle=10, identity=1)
+        datasets = domain_data(digits.train, Domains((0, 1)), most=10, seed=0)
+        return GANLoop(gan, datasets, GANSettings(steps=6, batch_size=4), 0, CPU)
+
+    whole, first, second = new_loop(), new_loop(), new_loop()
+    whole.run()
+    first.run(until=3)
+    second.load_state_dict(first.state_dict())
+    second.run()
+    assert same_weights(second.gan, whole.gan)
+
+
+@pytest.mark.parametrize(
+    ("side", "up_widths", "dropouts"),
+    [
+        (28, [256, 128, 64, 32], 0),
+        (128, [512, 512, 512, 256, 128, 64], 2),
+        (224, [512, 512, 512, 512, 256, 128, 64], 3),
+    ],
+)
+def test_the_papers_unet_and_discriminator_have_its_shapes_and_train(
+    side, up_widths, dropouts
+):
+    shape = (3, side, side)
+    unet, discriminator, x = (
+        UNet(shape),
+        PatchDiscriminator(shape),
+        torch.rand(2, *shape),
+    )
+    assert [up[0].out_channels for up in unet.ups] == up_widths
+    assert [up[2].p for up in unet.ups[: dropouts + 1]] == [0.5] * dropouts + [0]
+    fake = unet(x)
+    assert fake.shape == x.shape
+    discriminator_loss(discriminator, x, fake).backward()
+    assert all(p.grad.any() for p in [*unet.parameters(), *discriminator.parameters()])
