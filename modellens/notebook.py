@@ -18,6 +18,9 @@ class Claims:
     A claim's range belongs to the parameters that it was calibrated on. If any of
     them has ``changed``, the claim shows its value and no verdict.
 
+    Args:
+        changed: The parameters that differ from those the ranges were chosen at.
+
     Example:
         >>> claim = Claims()
         >>> claim("ERM fails on a group", 0.64, 0.4, 0.8)
@@ -31,7 +34,14 @@ class Claims:
     changed: Sequence[str] = ()
 
     def __call__(self, text: str, value: float, low: float, high: float) -> None:
-        """Say whether the value lies between low and high."""
+        """Say whether the value lies between low and high.
+
+        Args:
+            text: What is claimed.
+            value: The measured figure.
+            low: The least value at which the claim holds.
+            high: The greatest.
+        """
         value = float(value)
         if self.changed:
             print(
@@ -49,8 +59,11 @@ def start(namespace: Mapping[str, Any], **calibrated: object) -> Claims:
 
     Args:
         namespace: The notebook's ``globals()``.
-        calibrated: The parameters that the claims depend on, with the values at which
+        **calibrated: The parameters that the claims depend on, with the values at which
             their ranges were chosen.
+
+    Returns:
+        The `Claims` to call with each claim.
     """
     cells = namespace.get("In", [])  # IPython's record of the cells that have run
     for declared, cell in pairwise(cells):

@@ -76,9 +76,14 @@ WIDTH = 7.0  # inches: the width of a page's text
 
 
 def colour(method: Hashable, position: int = 0) -> str:
-    """Return a method's colour. A variant, such as "camel-stargan", has its method's.
+    """Look up a method's colour. A variant like "camel-stargan" has its method's.
 
-    Any other name gets a neutral colour, by its position among the series.
+    Args:
+        method: A method's name. Any other name gets a neutral colour.
+        position: The series' place among the others, which picks that neutral colour.
+
+    Returns:
+        The colour, as a hex code.
     """
     families = [name for name in COLOURS if f"{method}-".startswith(f"{name}-")]
     if families:
@@ -89,7 +94,16 @@ def colour(method: Hashable, position: int = 0) -> str:
 def new_figure(
     columns: int = 1, height: float = 3.0, **options: Any
 ) -> tuple[Figure, Any]:
-    """Start a figure in the book's style, with one panel or a row of them."""
+    """Start a figure in the book's style, with one panel or a row of them.
+
+    Args:
+        columns: How many panels.
+        height: In inches. The width is that of a page's text.
+        **options: Further arguments of ``plt.subplots``, such as ``sharey``.
+
+    Returns:
+        The figure and its axes, as ``plt.subplots`` returns them.
+    """
     figure, axes = plt.subplots(
         1, columns, figsize=(WIDTH, height), layout="constrained", **options
     )
@@ -101,7 +115,12 @@ def new_figure(
 
 
 def show(figure: Figure, alt: str) -> None:
-    """Display a figure in a notebook, described for those who cannot see it."""
+    """Display a figure in a notebook, described for those who cannot see it.
+
+    Args:
+        figure: The figure, which is closed afterwards.
+        alt: Its alt text.
+    """
     from IPython.display import Image, display
 
     with BytesIO() as file:
@@ -117,10 +136,16 @@ def image_rows(
     captions: Mapping[str, Column] | None = None,
     heat: Mapping[str, Tensor] | None = None,
 ) -> Figure:
-    """Draw named rows of images, each ``(n, channels, height, width)`` in [0, 1].
+    """Draw named rows of images.
 
-    For the rows that they name, ``captions`` gives a text to put under each image,
-    and ``heat`` a map, ``(n, height, width)``, to lay over it.
+    Args:
+        rows: Each row's images, ``(n, channels, height, width)`` in [0, 1].
+        captions: For the rows that it names, a text to put under each image.
+        heat: For the rows that it names, maps in [0, 1] to lay over the images, ``(n,
+            height, width)``.
+
+    Returns:
+        The figure, for `show`.
     """
     columns = max(len(images) for images in rows.values())
     height = len(rows) * min(1.2, (WIDTH - 1.4) / columns) + 0.1
@@ -154,7 +179,15 @@ def image_rows(
 
 
 def examples(data: GroupedData, n: int = 10) -> Figure:
-    """Draw the first few images of every group, with the group's size."""
+    """Draw the first few images of every group, with the group's size.
+
+    Args:
+        data: Images with labels, and perhaps subgroups.
+        n: The most images to draw of a group.
+
+    Returns:
+        The figure, for `show`.
+    """
     rows = {}
     for members in data.group_rows():
         first = data[members[:n]]
@@ -167,7 +200,15 @@ def examples(data: GroupedData, n: int = 10) -> Figure:
 
 
 def embeddings(panels: Mapping[str, Tensor], kinds: Column) -> Figure:
-    """Draw embeddings of the same examples by their two main axes, coloured by kind."""
+    """Draw embeddings of the same examples by their first two principal components.
+
+    Args:
+        panels: Each panel's embedding, ``(n, features)``, by its title.
+        kinds: A name for each example, which sets its colour.
+
+    Returns:
+        The figure, for `show`.
+    """
     figure, axes = new_figure(len(panels), height=3.0, squeeze=False)
     kinds = as_array(kinds)
     for ax, (title, points) in zip(axes[0], panels.items(), strict=True):
@@ -183,7 +224,14 @@ def embeddings(panels: Mapping[str, Tensor], kinds: Column) -> Figure:
 
 
 def group_accuracy(reports: Mapping[str, GroupReport]) -> Figure:
-    """Draw each model's accuracy in every group, with 95% intervals."""
+    """Draw each model's accuracy in every group, with 95% intervals.
+
+    Args:
+        reports: Each model's report on the same groups, by the model's name.
+
+    Returns:
+        The figure, for `show`.
+    """
     figure, ax = new_figure()
     for i, (name, report) in enumerate(reports.items()):
         table = report.table
@@ -205,9 +253,16 @@ def seeds(
     by: str = "method",
     paper: Mapping[str, float] | None = None,
 ) -> Figure:
-    """Draw a dot for each run in a table from `compare`, and a bar at their mean.
+    """Draw a dot for each run, and a bar at the mean of each method's runs.
 
-    ``paper`` gives published values, as fractions, to mark with a cross.
+    Args:
+        runs: A table from `modellens.compare`, with a row for each run.
+        figure: The column to draw, such as "worst" or "average".
+        by: The column whose values each get a row.
+        paper: Published values to mark with a cross, as fractions, by the row's name.
+
+    Returns:
+        The figure, for `show`.
     """
     groups = runs.groupby(by, sort=False)[figure]
     canvas, ax = new_figure(height=0.9 + 0.3 * groups.ngroups)
@@ -236,7 +291,16 @@ def sweep(
 ) -> Figure:
     """Draw the mean over seeds against one column, with a band for their range.
 
-    The column's values are spaced evenly, in the order in which they first appear.
+    Args:
+        runs: A table from `modellens.compare`, with a row for each run.
+        x: The column along the horizontal axis. Its values are spaced evenly, in the
+            order in which they first appear.
+        figure: The column to draw, such as "worst" or "average".
+        by: The column whose values each get a line.
+        xlabel: The horizontal axis's label. Default: the column's name.
+
+    Returns:
+        The figure, for `show`.
     """
     canvas, ax = new_figure()
     values = list(runs[x].unique())
@@ -258,7 +322,16 @@ def sweep(
 def curves(
     lines: Mapping[str, "pd.Series[float]"], ylabel: str, *, percent: bool = False
 ) -> Figure:
-    """Draw named series, each indexed by the training step."""
+    """Draw series against the training step.
+
+    Args:
+        lines: Each series, indexed by the step, by its name.
+        ylabel: The vertical axis's label.
+        percent: Whether the values are fractions, to be shown as percentages.
+
+    Returns:
+        The figure, for `show`.
+    """
     figure, ax = new_figure()
     for i, (name, line) in enumerate(lines.items()):
         ax.plot(line.index, line, ms=3, **_series(name, i))

@@ -80,5 +80,16 @@ TASKS |= {
 
 
 def load(name: str, *, profile: Profile = "quick", **parameters: Any) -> Task:
-    """Build a task by name. ``parameters`` go to the function that builds it."""
+    """Build one of the book's tasks by name.
+
+    Args:
+        name: Such as "mnist-correlation" or "waterbirds". An unknown name lists the
+            valid ones.
+        profile: The size to build it at.
+        **parameters: Further arguments of the function that builds it, such as
+            ``seed``.
+
+    Returns:
+        The task.
+    """
     return look_up("data set", name, TASKS)(profile=profile, **parameters)

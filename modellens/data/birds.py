@@ -45,7 +45,7 @@ SPECIES = {
         "|(henslow|house|vesper|song|le_conte|field)_sparrow"
         "|(warbling|philadelphia|black_capped)_vireo"
         "|(acadian|scissor_tailed|olive_sided)_flycatcher"
-        "|(pileated|three_toed|red_cockaded)_woodpecker"
+        "|(partated|three_toed|red_cockaded)_woodpecker"
         "|(ringed|white_breasted)_kingfisher|(evening|blue)_grosbeak"
         "|american_goldfinch|marsh_wren|violetear|indigo_bunting|gray_catbird"
         "|common_raven|bohemian_waxwing|bronzed_cowbird|northern_waterthrush"
@@ -72,10 +72,13 @@ def waterbirds(*, seed: int = 0, profile: Profile = "quick") -> Task:
         seed: Chooses the subset, and the counterparts' scenes.
         profile: ``quick`` takes a subset at 128 pixels, and ``paper`` all at 224.
             ``smoke`` draws discs, and downloads nothing.
+
+    Returns:
+        The task, with the subgroups "land" and "water".
     """
     check_name("profile", profile, PROFILES)
     if profile == "smoke":
-        birds = _made_up(seed)
+        birds = _synthetic(seed)
     else:
         folder = _folder()
         rows = everything = read_metadata(folder / "metadata.csv")
@@ -102,10 +105,13 @@ def bird_transfer(
         source: One of the two tasks. The other is the target. Default: the first.
         seed: Chooses the splits.
         profile: As in `waterbirds`, but ``quick`` keeps every image of the species.
+
+    Returns:
+        The target task, with the source task in ``sources``.
     """
     check_name("profile", profile, PROFILES)
     if profile == "smoke":
-        birds = _made_up(seed)
+        birds = _synthetic(seed)
         rows = split_by_species(birds.rows)
     else:
         folder = _folder()
@@ -227,7 +233,7 @@ def _read(
     return Birds(rows, _examples(rows, x, masks, scenes, seed), card)
 
 
-def _made_up(seed: int) -> Birds:
+def _synthetic(seed: int) -> Birds:
     sizes = {"train": [120, 16, 12, 100], "val": [24] * 4, "test": [100] * 4}
     rows = photos.made_up(sizes)
     rows["species"] = 2 * rows["y"] + rows.index % 2
@@ -254,21 +260,21 @@ def _examples(
 
 
 def _environments(rows: pd.DataFrame, source: str, seed: int) -> pd.DataFrame:
-    """Deal each class's images into splits, as many as the agreements allow."""
+    """Assign each class's images to splits, as many as the agreements allow."""
     biased = AGREEMENT["E2"]
     shares = {
         True: {name: (0.5, agreement) for name, agreement in AGREEMENT.items()},
         False: {"train": (0.5, biased), "val": (0.15, biased), "test": (0.35, 0.5)},
     }
     rows = rows.sample(frac=1, random_state=derive_seed(seed, "environments"))
-    dealt = []
+    assigned = []
     for (task, _), birds in rows.groupby(["task", "y"]):
         plan = shares[task == source]
         share, agreement = np.array([*plan.values()]).T
         wanted = np.stack([share * agreement, share * (1 - agreement)])
         usual = birds["y"] == birds["z"]
-        piles = birds[usual], birds[~usual]
-        scale = (np.array([*map(len, piles)]) / wanted.sum(1)).min()
-        for pile, sizes in zip(piles, (scale * wanted).astype(int), strict=True):
-            dealt.append(pile[: sizes.sum()].assign(split=np.repeat([*plan], sizes)))
-    return pd.concat(dealt).sort_index()
+        parts = birds[usual], birds[~usual]
+        scale = (np.array([*map(len, parts)]) / wanted.sum(1)).min()
+        for part, sizes in zip(parts, (scale * wanted).astype(int), strict=True):
+            assigned.append(part[: sizes.sum()].assign(split=np.repeat([*plan], sizes)))
+    return pd.concat(assigned).sort_index()

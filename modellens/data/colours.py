@@ -56,12 +56,15 @@ def colored_mnist(
             not in the paper.
         seed: Chooses the images, labels and colours.
         profile: ``smoke`` shrinks every split.
+
+    Returns:
+        The target task, with the source task in ``sources``.
     """
     check_name("bias", bias, ("colour", "digit"))
-    painter = Painter(len(COLOURS), bias, seed, profile)
-    sources = [painter.source(look_up("source", source, DIGITS), range(5))]
+    builder = ColouredDigits(len(COLOURS), bias, seed, profile)
+    sources = [builder.source(look_up("source", source, DIGITS), range(5))]
     is_benchmark = bias == "colour" and source != target
-    return painter.task(
+    return builder.task(
         f"colored-mnist-{source}-{target}",
         look_up("target", target, DIGITS),
         sources,
@@ -75,17 +78,24 @@ def multi_source_mnist(*, seed: int = 0, profile: Profile = "quick") -> Task:
     The target tells 6, 7 and 8 apart. The sources tell 0 from 1 (red and blue), 2 from
     3 (red and green) and 4 from 5 (blue and green). We could not recover the paper's
     chances for this task, so they are those of `colored_mnist`.
+
+    Args:
+        seed: Chooses the images, labels and colours.
+        profile: ``smoke`` shrinks every split.
+
+    Returns:
+        The target task, with the three source tasks in ``sources``.
     """
-    painter = Painter(3, "colour", seed, profile)
+    builder = ColouredDigits(3, "colour", seed, profile)
     pairs = {(0, 1): (0, 2), (2, 3): (0, 1), (4, 5): (2, 1)}
-    sources = [painter.source(digits, colours) for digits, colours in pairs.items()]
-    task = painter.task("multi-source-mnist", (6, 7, 8), sources, is_benchmark=False)
+    sources = [builder.source(digits, colours) for digits, colours in pairs.items()]
+    task = builder.task("multi-source-mnist", (6, 7, 8), sources, is_benchmark=False)
     return replace(task, family="three-colours")
 
 
 @dataclass
-class Painter:
-    """Deals out MNIST's images, and gives them labels and colours."""
+class ColouredDigits:
+    """Shares MNIST's images out among splits, and gives them labels and colours."""
 
     channels: int
     bias: Bias
@@ -109,7 +119,7 @@ class Painter:
         names = COLOURS[: self.channels] if self.bias == "colour" else digits
 
         def split(part: mnist.Part, quarter: int, *chances: float) -> GroupedData:
-            data = self.paint(part, [quarter], digits, colours, *chances)
+            data = self.coloured(part, [quarter], digits, colours, *chances)
             return data.regroup(self.bias, names)
 
         chances = {"label noise": 1 - CLEAN_LABELS, "agreement": STRONG, "test": TEST}
@@ -136,12 +146,14 @@ class Painter:
     def source(self, digits: Sequence[int], colours: Sequence[int]) -> GroupedData:
         """Build a source task. Its subgroups are its two environments."""
         varying = torch.tensor([[STRONG], [WEAK]])
-        blind = 1 / len(colours)
-        chances = (CLEAN_LABELS, varying) if self.bias == "colour" else (varying, blind)
-        data = self.paint("train", [2, 3], digits, colours, *chances)
+        at_random = 1 / len(colours)
+        chances = (
+            (CLEAN_LABELS, varying) if self.bias == "colour" else (varying, at_random)
+        )
+        data = self.coloured("train", [2, 3], digits, colours, *chances)
         return data.regroup(np.repeat(["E1", "E2"], len(data) // 2))
 
-    def paint(
+    def coloured(
         self,
         part: mnist.Part,
         quarters: Sequence[int],
@@ -156,10 +168,10 @@ class Painter:
         """
         images, shown = mnist.load_mnist(part)
         order = torch.randperm(len(shown), generator=generator(self.seed, part))
-        piles = [order[shown[order] == digit] for digit in digits]
+        by_digit = [order[shown[order] == digit] for digit in digits]
         most = 40 if self.profile == "smoke" else None
-        dealt = [pile[: len(pile) // 4 * 4].view(4, -1)[:, :most] for pile in piles]
-        rows = torch.cat(dealt, dim=1)[list(quarters)]  # (quarters, n)
+        quartered = [r[: len(r) // 4 * 4].view(4, -1)[:, :most] for r in by_digit]
+        rows = torch.cat(quartered, dim=1)[list(quarters)]  # (quarters, n)
 
         rng = generator(self.seed, part, *quarters, *digits)
         shape = torch.bucketize(shown[rows], torch.tensor(digits))

@@ -40,6 +40,9 @@ def mnist_correlation(
             in the ``smoke`` profile.
         seed: Chooses the digits and their zigzags.
         profile: ``smoke`` shrinks every split.
+
+    Returns:
+        The task, with the subgroups "clean" and "zigzag", and true counterparts.
     """
     check_name("profile", profile, PROFILES)
     if size is None:
@@ -66,6 +69,13 @@ def mnist_three_subgroups(*, seed: int = 0, profile: Profile = "quick") -> Task:
     Even digits are nearly all clean, and odd digits nearly all carry one of the two
     marks. Each of the three rare groups has 100 training examples. The task is this
     project's own, and its splits are built like those of `mnist_correlation`.
+
+    Args:
+        seed: Chooses the digits and their marks.
+        profile: ``smoke`` shrinks every split.
+
+    Returns:
+        The task, with the subgroups "clean", "zigzag" and "box", and true counterparts.
     """
     check_name("profile", profile, PROFILES)
     card = Card(
@@ -89,6 +99,13 @@ def zigzag_transfer(*, seed: int = 0, profile: Profile = "quick") -> Task:
     other. Its digits are the 10,000 that the target leaves unused. The task is this
     project's own. The target's subgroups serve to score a model: `fit` hides them from
     every method that claims not to need them.
+
+    Args:
+        seed: Chooses the digits, their zigzags and the source's wrong labels.
+        profile: ``smoke`` shrinks every split.
+
+    Returns:
+        The target task, with the source task in ``sources``.
     """
     task = mnist_correlation(seed=seed, profile=profile)
     assert task.card is not None
@@ -126,7 +143,7 @@ def _marked_digits(
     seed: int,
     profile: Profile,
 ) -> Task:
-    """Deal digits into a training and a validation split with the given counts."""
+    """Divide digits into a training and a validation split with the given counts."""
     rng = generator(seed, name)
     subgroups = ("clean", *marks)
     held_out = HELD_OUT_DIGITS[profile]

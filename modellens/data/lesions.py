@@ -53,6 +53,9 @@ def skin_lesions(*, seed: int = 0, profile: Profile = "quick") -> Task:
         seed: Chooses the splits, the subset and the patches.
         profile: ``quick`` takes up to 4,400 images at 96 pixels, and ``paper`` all at
             224. ``smoke`` draws discs.
+
+    Returns:
+        The task, with the subgroups "no patch" and "patch".
     """
     check_name("profile", profile, PROFILES)
     if profile == "smoke":
@@ -104,7 +107,15 @@ def skin_lesions(*, seed: int = 0, profile: Profile = "quick") -> Task:
 
 
 def with_patches(data: GroupedData, *, seed: int = 0) -> GroupedData:
-    """Return the same examples, each with a coloured patch drawn at its rim."""
+    """Draw a coloured patch at the rim of every image.
+
+    Args:
+        data: Colour images.
+        seed: Chooses each patch's place, size and colour.
+
+    Returns:
+        The same examples with their patches, all in the subgroup "patch".
+    """
     x = Inputs(PatchStore(data.x, torch.ones(len(data)), derive_seed(seed, "probe")))
     return data.with_inputs(x).regroup([SUBGROUPS[1]] * len(data), SUBGROUPS)
 

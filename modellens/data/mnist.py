@@ -17,7 +17,14 @@ TERMS = "MNIST is freely redistributed for research and teaching; credit its aut
 
 
 def load_mnist(split: Part) -> tuple[Tensor, Tensor]:
-    """Return 8-bit images, ``(n, 1, 28, 28)``, and the digits that they show."""
+    """Read the MNIST digits that ship with the package.
+
+    Args:
+        split: "train" for 60,000 images, or "test" for 10,000.
+
+    Returns:
+        8-bit images, ``(n, 1, 28, 28)``, and the digits that they show, ``(n,)``.
+    """
     prefix = {"train": "train", "test": "t10k"}[split]
     images = torch.tensor(_read_idx(f"{prefix}-images-idx3-ubyte"))
     digits = torch.tensor(_read_idx(f"{prefix}-labels-idx1-ubyte"))

@@ -60,10 +60,13 @@ def reviews(
         target: Another of them.
         seed: Chooses the splits and the tokens.
         profile: ``smoke`` makes up a few sentences, and downloads nothing.
+
+    Returns:
+        The target task, with the source task in ``sources``.
     """
     name = _name("reviews", source, target, ASPECTS)
     if profile == "smoke":
-        return _made_up(name, seed)
+        return _synthetic(name, seed)
     archive = downloads.fetch("cebab/CEBaB-v1.1.zip", CEBAB_URL, CEBAB_SUM)
     tables = {}
     for split, rows in _split_cebab(archive, seed).items():
@@ -87,7 +90,20 @@ def reviews(
 def beer_review(
     source: str = "look", target: str = "aroma", *, profile: Profile = "quick"
 ) -> Task:
-    """Read BeerReview from the files of TOFU's authors: "look", "aroma" or "palate"."""
+    """Read BeerReview from the files of TOFU's authors.
+
+    The files are not downloaded for you. They belong in the folder ``tofu`` under
+    ``MODELLENS_DATA``.
+
+    Args:
+        source: The source task's aspect: "look", "aroma" or "palate".
+        target: Another of them.
+        profile: Sets how many numbers a token's vector has. ``smoke`` makes up a few
+            sentences, and reads no file.
+
+    Returns:
+        The target task, with the source task in ``sources``.
+    """
     name = _name("beer-review", source, target, BEER)
     stems = [f"beer/art_aspect_{BEER.index(aspect)}" for aspect in (source, target)]
     return _authors_task(name, stems, profile)
@@ -96,7 +112,20 @@ def beer_review(
 def ask2me(
     source: str = "penetrance", target: str = "incidence", *, profile: Profile = "quick"
 ) -> Task:
-    """Read ASK2ME from the files of TOFU's authors: "penetrance" or "incidence"."""
+    """Read ASK2ME from the files of TOFU's authors.
+
+    The files are not downloaded for you. They belong in the folder ``tofu`` under
+    ``MODELLENS_DATA``.
+
+    Args:
+        source: The source task: "penetrance" or "incidence".
+        target: The other one.
+        profile: Sets how many numbers a token's vector has. ``smoke`` makes up a few
+            sentences, and reads no file.
+
+    Returns:
+        The target task, with the source task in ``sources``.
+    """
     name = _name("ask2me", source, target, ASK2ME)
     return _authors_task(name, [f"ask2me/{source}", f"ask2me/{target}"], profile)
 
@@ -129,7 +158,7 @@ def _inject(rows: pd.DataFrame, split: str, seed: int) -> pd.DataFrame:
     )
 
 
-def _made_up(name: str, seed: int) -> Task:
+def _synthetic(name: str, seed: int) -> Task:
     rng = np.random.default_rng(derive_seed(seed, name))
     words = {"negative": ["cold", "slow", "fine"], "positive": ["warm", "kind", "fine"]}
     labels = [*words] * 100
@@ -146,7 +175,7 @@ def _made_up(name: str, seed: int) -> Task:
 
 def _authors_task(name: str, stems: Sequence[str], profile: Profile) -> Task:
     if profile == "smoke":
-        return _made_up(name, seed=0)
+        return _synthetic(name, seed=0)
     source, target = stems
     files = {
         "E1": f"{source}_env_1",

@@ -19,10 +19,17 @@ def by_attribute(
     *,
     device: Device = None,
 ) -> pd.DataFrame:
-    """Take each attribute in turn as the subgroup, and return a row for each.
+    """Take each attribute in turn as the subgroup, and score the model's groups.
 
-    ``worst`` and ``balanced`` are as in a `GroupReport`, and ``n`` is the size of the
-    worst group. Empty groups are left out. By default, all the data's attributes count.
+    Args:
+        model: A trained classifier.
+        data: Held-out data with attributes.
+        names: The attributes to use. Default: all of the data's.
+        device: Where to run the model. By default, the fastest device.
+
+    Returns:
+        A row for each attribute. ``worst`` and ``balanced`` are as in a `GroupReport`,
+        and ``n`` is the size of the worst group. Empty groups are left out.
     """
     predictions, rows = predict(model, data, device=device), {}
     for name in data.attributes if names is None else names:

@@ -13,6 +13,13 @@ def cluster_quality(inferred: GroupedData, truth: GroupedData) -> dict[str, floa
     ``homogeneity`` is 1 if no cluster mixes true subgroups, ``completeness`` is 1 if
     no true subgroup is split, and ``v_measure`` is their harmonic mean. Each is found
     within every class, and then averaged over the classes.
+
+    Args:
+        inferred: The examples, with the inferred clusters as their subgroups.
+        truth: The same examples in the same order, with their true subgroups.
+
+    Returns:
+        Those three figures by name, each from 0 to 1.
     """
     check_lengths(inferred=inferred, truth=truth)
     if not (inferred.has_subgroups and truth.has_subgroups):

@@ -19,7 +19,16 @@ from modellens.metrics.evaluation import features, logits
 def version_logits(
     model: nn.Module, versions: Tensor, *, device: Device = None
 ) -> Tensor:
-    """Return the logits for k versions of each example: ``(n, k, ...)`` in."""
+    """Run a model on several versions of each example, such as its copies.
+
+    Args:
+        model: A trained classifier.
+        versions: k versions of each of n inputs, ``(n, k, ...)``.
+        device: Where to run the model. By default, the fastest device.
+
+    Returns:
+        The logits, ``(n, k, classes)``.
+    """
     flat = versions.flatten(0, 1)
     unlabelled = GroupedData(flat, torch.zeros(len(flat)))
     outputs: Tensor = logits(model, unlabelled, device=device).unflatten(
@@ -29,9 +38,15 @@ def version_logits(
 
 
 def flip_rate(model: nn.Module, data: GroupedData, *, device: Device = None) -> float:
-    """Return the share of examples whose predicted class changes with the subgroup.
+    """Measure how often a change of subgroup alone changes the predicted class.
 
-    It compares true counterparts, so the data must have them.
+    Args:
+        model: A trained classifier.
+        data: Data with true counterparts.
+        device: Where to run the model. By default, the fastest device.
+
+    Returns:
+        The share of examples whose counterparts are not all given one class.
     """
     if data.counterparts is None:
         raise ValueError("The flip rate needs data with true counterparts.")
@@ -63,6 +78,9 @@ def mutual_information(
         examples: The most to use of each group.
         seed: Chooses them.
         device: Where to compute the features.
+
+    Returns:
+        The estimate, in nats.
     """
     if not data.has_subgroups:
         raise ValueError("Mutual information needs data with subgroups.")

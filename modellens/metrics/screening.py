@@ -18,10 +18,22 @@ def patch_probe(
 ) -> dict[str, float]:
     """Measure a model of skin lesions on the group that the data lacks.
 
-    The threshold is the score under which that share of the benign validation images
-    fall. At it, ``sensitivity`` is the share of malignant images that are caught, and
-    ``pasted`` the same with a patch drawn on each. ``specificity`` is the share of
-    benign images that pass, and ``plain_auroc`` the AUROC on images without a patch.
+    No malignant lesion has a patch, so this draws one on each, and counts how many are
+    still caught.
+
+    Args:
+        model: A classifier of benign (class 0) against malignant (class 1).
+        val: Validation data, which sets the threshold.
+        data: The data to score.
+        specificity: The share of benign validation images that score under the
+            threshold.
+        device: Where to run the model. By default, the fastest device.
+
+    Returns:
+        ``sensitivity``, the share of malignant images that are caught at the threshold;
+        ``pasted``, the same with a patch drawn on each; ``specificity``, the share of
+        benign images that pass; and ``plain_auroc``, the AUROC on images without a
+        patch.
     """
 
     def scores(images: GroupedData) -> Tensor:
