@@ -16,6 +16,7 @@ sphinx:
     html_static_path: [book/_static]
     html_css_files: [custom.css]
     myst_heading_anchors: 3
+    autodoc_default_options: {members: true, show-inheritance: true}
     autodoc_member_order: bysource
     autodoc_typehints: none
     default_role: code
