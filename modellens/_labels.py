@@ -1,6 +1,7 @@
 """Labels as users give them, turned into integer codes and back."""
 
 from collections.abc import Hashable, Sequence
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,8 @@ def encode(
     Without ``names``, they are the distinct values in sorted order.
     """
     values = as_array(values)
+    if values.shape[1:] == (1,):
+        values = values[:, 0]
     if values.ndim != 1:
         raise ValueError(
             f"Expected one {what} a row, but got an array of shape {values.shape}. "
@@ -40,6 +43,8 @@ def encode(
     if names is None:
         return codes, tuple(found.tolist())
     position = {name: i for i, name in enumerate(names)}
+    if len(position) < len(names):
+        raise ValueError(f"The {what} names {list(names)} are not all different.")
     if unknown := [name for name in found.tolist() if name not in position]:
         raise ValueError(f"The {what} {unknown[0]!r} is not one of {list(names)}.")
     lookup = np.array([position[name] for name in found.tolist()], dtype=np.intp)
@@ -81,8 +86,50 @@ def check_groups(classes: Names, subgroups: Names) -> None:
 
 
 def check_lengths(**columns: Column) -> None:
-    """Refuse columns of different lengths. ``None`` stands for an absent one."""
+    """Refuse columns whose rows do not pair up. ``None`` stands for an absent one.
+
+    Rows are paired by position, so pandas objects must agree on their index. The one
+    exception is a default index, which names no rows, unless the other index holds the
+    same numbers in another order: either could then be the one that is meant.
+    """
     lengths = {name: len(c) for name, c in columns.items() if c is not None}
     if len(set(lengths.values())) > 1:
         sizes = ", ".join(f"{name} has {n}" for name, n in lengths.items())
         raise ValueError(f"Every column needs one entry an example, but {sizes}.")
+    indexes = {
+        k: index for k, c in columns.items() if (index := index_of(c)) is not None
+    }
+    for (first, a), (second, b) in combinations(indexes.items(), 2):
+        if a.equals(b) or ((is_default(a) or is_default(b)) and not _reorders(a, b)):
+            continue
+        raise ValueError(
+            f"{first} and {second} have different indexes, so their rows may not "
+            "match. Pair them by index with .loc[other.index], or by position with "
+            ".to_numpy()."
+        )
+
+
+def index_of(column: Column) -> pd.Index | None:
+    """Return the row labels of a pandas object, and ``None`` for anything else."""
+    return column.index if isinstance(column, pd.Series | pd.DataFrame) else None
+
+
+def is_default(index: pd.Index) -> bool:
+    """Whether an index counts from 0, as pandas makes it when given no names."""
+    return index.dtype.kind == "i" and index.equals(pd.RangeIndex(len(index)))
+
+
+def _reorders(a: pd.Index, b: pd.Index) -> bool:
+    return a.dtype.kind == b.dtype.kind and a.sort_values().equals(b.sort_values())
+
+
+def column_order(found: Names, wanted: Names) -> list[int]:
+    """Return where each wanted column is among those found, or name any that is not."""
+    if found == wanted:
+        return list(range(len(found)))
+    position = {name: i for i, name in enumerate(found)}
+    if absent := [name for name in wanted if name not in position]:
+        raise ValueError(f"These columns are missing: {listed(absent)}.")
+    if len(position) < len(found):
+        raise ValueError("Columns are matched by name, but some share a name.")
+    return [position[name] for name in wanted]

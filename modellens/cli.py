@@ -2,14 +2,16 @@
 
 import argparse
 import ast
+import io
 import json
 import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import modellens as ml
 from modellens._names import PROFILES
@@ -18,17 +20,54 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Arguments = argparse.Namespace
+#: How PyTorch, the system and C++ say that an allocation failed.
+NO_MEMORY = ("out of memory", "allocate memory", "not enough memory", "bad_alloc")
+
+
+class _Store(argparse.Action):
+    """Stores an option. If it is repeated, lists add up and other values must agree."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, args: Arguments, value: Any, *_: Any
+    ) -> None:
+        given = vars(args).setdefault("given", {})
+        before = given.get(self.dest, value)
+        if isinstance(before, list) and isinstance(value, list):
+            value = list(dict.fromkeys(before + value))
+        elif before != value:
+            problem = f"takes one value, but was given {before} and {value}"
+            raise argparse.ArgumentError(self, problem)
+        given[self.dest] = value
+        setattr(args, self.dest, value)
+
+
+class _Parser(argparse.ArgumentParser):
+    """Drops no repeated option, and fails in one line."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.register("action", None, _Store)
+
+    def error(self, message: str) -> NoReturn:
+        _say(f"{message} (see {self.prog} --help)")
+        self.exit(2)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # whose encoding may lack some letters
+            stream.reconfigure(errors="backslashreplace")
     args = parser().parse_args(argv)
+    say_once = cache(_say)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = _say
+            warnings.showwarning = lambda message, *_, **__: say_once(str(message))
             args.run(args)
-    except (ValueError, OSError, FloatingPointError, MemoryError) as error:
-        _say(str(error) or "out of memory")
+    except Exception as error:
+        if sys.flags.dev_mode:  # python -X dev -m modellens shows the traceback
+            raise
+        _say(_cause(error))
         return 1
     except KeyboardInterrupt:
         _say("interrupted")
@@ -38,7 +77,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def parser() -> argparse.ArgumentParser:
     """Build the parser of every command."""
-    top = argparse.ArgumentParser(
+    top = _Parser(
         prog="modellens",
         description="Find and mend a classifier's failures on subgroups.",
     )
@@ -55,8 +94,20 @@ def parser() -> argparse.ArgumentParser:
     default = "default: %(default)s"
 
     audit("file", type=Path, help="a CSV file with a row for each example")
-    for column in ("label", "prediction", "subgroup"):
+    for column in ("label", "prediction"):
         audit(f"--{column}", default=column, metavar="COLUMN", help=default)
+    audit(
+        "--subgroup",
+        type=lambda column: [column],
+        default="subgroup",
+        metavar="COLUMN",
+        help=f"repeat it for intersections; {default}",
+    )
+    audit(
+        "--keep-missing",
+        action="store_true",
+        help="report rows without a subgroup as a subgroup of their own",
+    )
     audit("--json", action="store_true", help="print fractions, as JSON")
 
     patch("file", type=Path, help="a CSV file of path, label, subgroup and maybe split")
@@ -66,6 +117,9 @@ def parser() -> argparse.ArgumentParser:
     patch("--seed", type=int, default=0, help=default)
     patch("--profile", choices=("smoke", "quick"), default="quick", help=default)
     patch("--device", help="cpu, cuda or mps; default: the fastest")
+
+    for add in (audit, patch):
+        add("--encoding", metavar="NAME", help="the table's, such as cp1251 or gbk")
 
     compare("dataset", nargs="?", default="mnist-correlation", help=default)
     compare(
@@ -103,9 +157,8 @@ def parser() -> argparse.ArgumentParser:
 
 def _audit(args: Arguments) -> None:
     """Report accuracy by group, from a table of predictions."""
-    report = ml.audit(
-        args.file, label=args.label, prediction=args.prediction, subgroup=args.subgroup
-    )
+    names = ("label", "prediction", "subgroup", "keep_missing", "encoding")
+    report = ml.audit(args.file, **{name: getattr(args, name) for name in names})
     if not args.json:
         print(report)
         return
@@ -116,15 +169,22 @@ def _audit(args: Arguments) -> None:
 
 def _patch(args: Arguments) -> None:
     """Train the baselines and CAMEL on your images, and save the best with a report."""
-    names = ("out", "size", "backbone", "seed", "profile", "device")
-    print(ml.patch(args.file, **{name: getattr(args, name) for name in names}))
+    task = ml.data.from_table(
+        args.file, size=args.size, seed=args.seed, encoding=args.encoding
+    )
+    names = ("out", "backbone", "seed", "profile", "device")
+    print(ml.patch(task, **{name: getattr(args, name) for name in names}))
     print(f"\nThe report is {args.out / 'report.html'}, beside the model.")
 
 
 def _compare(args: Arguments) -> None:
     """Train methods on one of the book's tasks, and print their accuracy."""
+    grid: dict[str, list[object]] = {}
+    for name, values in args.grid:
+        known = grid.setdefault(name, [])
+        known.extend(value for value in values if value not in known)
     with _sweeping(args) as options:
-        task, grid = ml.data.load(args.dataset, profile=args.profile), dict(args.grid)
+        task = ml.data.load(args.dataset, profile=args.profile)
         runs = ml.compare(
             task, args.methods, seeds=args.seeds, grid=grid, split=args.split, **options
         )
@@ -155,6 +215,8 @@ def _sweeping(args: Arguments) -> Iterator[dict[str, Any]]:
     if args.dask is None:
         yield options
         return
+    if args.jobs not in (None, -1):
+        raise ValueError("--jobs has no effect with --dask, which uses every worker.")
     import joblib
 
     try:
@@ -183,8 +245,22 @@ def _present(runs: "pd.DataFrame", csv: Path | None, varied: Sequence[str]) -> N
         raise ValueError(f"{len(runs) - len(done)} of {len(runs)} runs failed.")
 
 
-def _say(message: object, *_: object, **__: object) -> None:
-    print(f"modellens: {message}", file=sys.stderr)
+def _cause(error: Exception) -> str:
+    """Describe an error. One that the package did not foresee also gives its type."""
+    text = str(error)
+    if isinstance(error, MemoryError) or any(words in text for words in NO_MEMORY):
+        return "out of memory. Use less data, a smaller --size or fewer --jobs."
+    if text and isinstance(error, ValueError | OSError | FloatingPointError):
+        return text
+    return f"{type(error).__name__}: {text}"
+
+
+def _say(message: str) -> None:
+    print(
+        "modellens:",
+        *filter(None, map(str.strip, message.splitlines())),
+        file=sys.stderr,
+    )
 
 
 def _names(text: str) -> list[str]:
@@ -209,6 +285,6 @@ def _values(text: str) -> tuple[str, list[object]]:
             return word
 
     name, _, values = text.partition("=")
-    if not _names(values):
+    if not name.strip() or not _names(values):
         raise argparse.ArgumentTypeError(f"give such as lr=0.01,0.1, not {text!r}")
     return name.strip().replace("-", "_"), list(map(literal, _names(values)))

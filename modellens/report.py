@@ -13,10 +13,12 @@ from numpy.typing import NDArray
 
 from modellens._labels import (
     Column,
+    Names,
     as_array,
     check_groups,
     check_lengths,
     encode,
+    is_default,
     listed,
 )
 
@@ -24,7 +26,14 @@ Group = tuple[Hashable, Hashable]
 
 
 class ReportWarning(UserWarning):
-    """A report's figures need care: a group is empty, or predictions never vary."""
+    """A report's figures need care: say, a group is empty, or predictions never vary.
+
+    Example:
+        >>> with warnings.catch_warnings(record=True, action="always") as caught:
+        ...     report = group_report(["cat", "dog"], ["cat", "cat"])
+        >>> caught[0].message
+        ReportWarning("The model predicts 'cat' for every example.")
+    """
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -32,16 +41,27 @@ class GroupReport:
     """Accuracy in every group, and its summaries. All figures are fractions.
 
     An empty group has no accuracy, and no summary counts it.
+
+    Args:
+        table: A row for each group, with ``label, subgroup, n, correct, accuracy, low,
+            high``. The last two bound Wilson's 95% interval, or a bootstrap interval
+            if the examples come in units.
+        weighted: The mean over groups, each weighted by its share of the training
+            data. ``None`` without training counts, or if a group seen in training is
+            empty here.
+        auroc: The area under the ROC curve; with several classes, the mean of each
+            against the rest. ``None`` without scores, or with only one class present.
+
+    Example:
+        >>> report = group_report([0, 0, 1, 1], [0, 1, 1, 1], subgroup=list("abab"))
+        >>> report.table["accuracy"].tolist()
+        [1.0, 0.0, 1.0, 1.0]
+        >>> report.worst, report.gaps.to_dict()
+        (0.0, {0: 1.0, 1: 0.0})
     """
 
-    #: A row a group, with ``label, subgroup, n, correct, accuracy, low, high``. The
-    #: last two bound Wilson's 95% interval, or a bootstrap if examples come in units.
     table: pd.DataFrame
-    #: The mean over groups, each weighted by its share of the training data. ``None``
-    #: without training counts, or if a group seen in training is empty here.
     weighted: float | None = None
-    #: Area under the ROC curve; with several classes, the mean of each against the
-    #: rest. ``None`` without scores, or with only one class present.
     auroc: float | None = None
 
     @property
@@ -127,18 +147,26 @@ def group_report(
 ) -> GroupReport:
     """Measure accuracy in every pair of class and subgroup.
 
+    Each argument with a value for every example may be a list, an array, a tensor or a
+    pandas object. Rows are paired by position, so indexes that disagree are an error.
+
     Args:
         y_true: Each example's class.
         y_pred: Each example's predicted class.
         subgroup: Each example's subgroup. Without it, the groups are the classes.
         unit: What each example comes from, if examples are not independent: the
             review that it is an edit of, say. Intervals then resample whole units.
-        scores: For AUROC: a column of scores for each class, in order. With two
-            classes, the second column alone will do.
+        scores: For AUROC: a column of scores for each class, in order, or a
+            DataFrame whose columns are the classes. With two classes, the second
+            column alone will do.
         train_counts: For `GroupReport.weighted`: each group's training size, by
-            ``(label, subgroup)`` or in the order of the table's rows.
+            ``(label, subgroup)`` in a mapping, Series or DataFrame, or else in the
+            order of the table's rows.
         class_names: All classes, in order. Default: the sorted labels.
         subgroup_names: All subgroups, in order. Default: the sorted subgroups.
+
+    Returns:
+        The accuracy of every group, with its interval, and their summaries.
 
     Example:
         >>> report = group_report(
@@ -152,8 +180,9 @@ def group_report(
     check_lengths(
         y_true=y_true, y_pred=y_pred, subgroup=subgroup, unit=unit, scores=scores
     )
-    group, names = _groups(y_true, subgroup, class_names, subgroup_names)
-    right = _is_right(y_true, y_pred)
+    group, names, classes = _groups(y_true, subgroup, class_names, subgroup_names)
+    y = group // names.levshape[1]
+    right = _is_right(y, y_pred, classes)
 
     table = names.to_frame(index=False)
     cell = 2 * group + right
@@ -174,11 +203,13 @@ def group_report(
             f"These groups have no examples, and count in no summary: {listed(empty)}."
         )
 
-    classes, subgroups = names.levshape
+    if isinstance(train_counts, pd.Series | pd.DataFrame):
+        levels = [getattr(column, "name", None) for column in (y_true, subgroup)]
+        train_counts = _named_counts(train_counts, names, levels)
     return GroupReport(
         table,
         weighted=None if train_counts is None else _weighted(table, train_counts),
-        auroc=None if scores is None else _auroc(group // subgroups, scores, classes),
+        auroc=None if scores is None else _auroc(y, scores, classes),
     )
 
 
@@ -194,18 +225,41 @@ def paired_difference(
 ) -> pd.DataFrame:
     """Compare two models' predictions for the same examples: second minus first.
 
-    Returns a row for each group that has examples, then one for the worst group of
-    each model, with the ``difference`` in accuracy and its 95% interval, ``low`` to
-    ``high``. The interval is a paired bootstrap within groups, or with ``unit`` (as in
-    `group_report`) over whole units. It covers the luck of the examples, and not that
-    of the training seeds.
+    The interval is a paired bootstrap within groups. It covers the sampling of the
+    examples, and not the variation between training seeds.
+
+    A bootstrap draws only the outcomes that it has seen, so four examples on which the
+    models agree would seem to prove them equal. The interval therefore also covers a
+    second bootstrap, in which every group gains one disagreement in each direction
+    (the adjustment of Bonett and Price, 2012). In a large group that changes little.
+
+    Args:
+        y_true: Each example's class.
+        first: The first model's predicted classes.
+        second: The second model's predicted classes.
+        subgroup: Each example's subgroup. Without it, the groups are the classes.
+        unit: What each example comes from, as in `group_report`. The bootstrap then
+            resamples whole units.
+        draws: The number of bootstrap samples.
+        seed: Seeds the bootstrap.
+
+    Returns:
+        A row for each group that has examples, and a last one that compares each
+        model's worst group. Beside ``label`` and ``subgroup``, it holds the
+        ``difference`` in accuracy and its 95% interval, ``low`` to ``high``.
+
+    Example:
+        >>> table = paired_difference([0, 0, 1, 1], [0, 1, 1, 1], [0, 0, 1, 1])
+        >>> table["difference"].tolist()
+        [0.5, 0.0, 0.5]
     """
     check_lengths(
         y_true=y_true, first=first, second=second, subgroup=subgroup, unit=unit
     )
-    group, names = _groups(y_true, subgroup, None, None)
+    group, names, classes = _groups(y_true, subgroup, None, None)
+    y = group // names.levshape[1]
     # Four outcomes an example: neither model is right, the first, the second, both.
-    outcome = _is_right(y_true, first) + 2 * _is_right(y_true, second)
+    outcome = _is_right(y, first, classes) + 2 * _is_right(y, second, classes)
     present, group = np.unique(group, return_inverse=True)
     names, cell = names[present], 4 * group + outcome
     counts = np.bincount(cell, minlength=4 * len(names)).reshape(-1, 4)
@@ -217,12 +271,15 @@ def paired_difference(
         worst = b.min(-1, keepdims=True) - a.min(-1, keepdims=True)
         return np.concatenate([b - a, worst], axis=-1)
 
+    n, rng = counts.sum(1), np.random.default_rng(seed)
     if unit is None:
-        n, rng = counts.sum(1), np.random.default_rng(seed)
         resampled = rng.multinomial(n, counts / n[:, None], size=(draws, len(n)))
     else:
         resampled = _resample(cell, counts.size, unit, draws, seed)
     low, high = _middle(differences(resampled.reshape(draws, -1, 4)))
+    adjusted = (counts + np.array([0, 1, 1, 0])) / (n[:, None] + 2)
+    ends = _middle(differences(rng.multinomial(n, adjusted, size=(draws, len(n)))))
+    low, high = np.fmin(low, ends[0]), np.fmax(high, ends[1])
     table = pd.DataFrame([*names, ("worst", "group")], columns=names.names)
     return table.assign(difference=differences(counts), low=low, high=high)
 
@@ -247,8 +304,8 @@ def _groups(
     subgroup: Column | None,
     class_names: Sequence[Hashable] | None,
     subgroup_names: Sequence[Hashable] | None,
-) -> tuple[NDArray[np.intp], pd.MultiIndex]:
-    """Return each example's group code, and the names of all groups."""
+) -> tuple[NDArray[np.intp], pd.MultiIndex, Names]:
+    """Return each example's group code, and the names of all groups and classes."""
     if not len(y_true):
         raise ValueError("There are no examples to report on.")
     y, classes = encode("label", y_true, class_names)
@@ -259,18 +316,22 @@ def _groups(
     names = pd.MultiIndex.from_product(
         [list(classes), list(subgroups)], names=["label", "subgroup"]
     )
-    return y * len(subgroups) + z, names
+    return y * len(subgroups) + z, names, classes
 
 
-def _is_right(y_true: Column, y_pred: Column) -> NDArray[np.bool_]:
-    y, classes = encode("label", y_true)
+def _is_right(y: NDArray[np.intp], y_pred: Column, classes: Names) -> NDArray[np.bool_]:
+    """Compare predictions, by name, with the classes that the codes ``y`` stand for."""
     predicted, guesses = encode("prediction", y_pred)
-    if len(classes) > 1 and not set(guesses) & set(classes):
+    several, known = y.min() < y.max(), set(classes)
+    strays = [guess for guess in guesses if guess not in known]
+    if several and len(strays) == len(guesses):
         raise ValueError(
             f"No prediction is a class: the classes are {list(classes[:5])} and the "
             f"predictions {list(guesses[:5])}. Give both in the same form."
         )
-    if len(classes) > 1 and len(guesses) == 1:
+    if strays:
+        _warn(f"These predictions are no row's label, so are wrong: {listed(strays)}.")
+    if several and len(guesses) == 1:
         _warn(f"The model predicts {guesses[0]!r} for every example.")
     position = {name: i for i, name in enumerate(classes)}
     as_class = np.array([position.get(guess, -1) for guess in guesses])
@@ -284,6 +345,29 @@ def _wilson(p: pd.Series, n: pd.Series) -> tuple[pd.Series, pd.Series]:
     centre = (p + weight / 2) / (1 + weight)
     reach = np.sqrt(weight * p * (1 - p) + weight**2 / 4) / (1 + weight)
     return (centre - reach).mask(p == 0, 0), (centre + reach).mask(p == 1, 1)
+
+
+def _named_counts(
+    counts: pd.Series | pd.DataFrame, groups: pd.MultiIndex, levels: list[Hashable]
+) -> Any:
+    """Turn ``value_counts``, a ``crosstab`` or the like into sizes by group.
+
+    ``levels`` has the names of the label and subgroup columns, by which to tell that
+    the counts are indexed by subgroup first.
+    """
+    if isinstance(counts, pd.DataFrame):
+        if all(is_default(axis) and axis.name is None for axis in counts.axes):
+            return counts.to_numpy()
+        counts = counts.stack().dropna()
+    if counts.index.nlevels == 1:
+        if is_default(counts.index) and counts.index.name is None:
+            return counts.to_numpy()
+        counts = counts.set_axis(pd.MultiIndex.from_product([counts.index, ["all"]]))
+    elif any(counts.index.names) and counts.index.names[::-1] in (levels, groups.names):
+        counts = counts.swaplevel()
+    if not set(counts.index) & set(groups):
+        raise ValueError(f"train_counts needs an index of groups, such as {groups[0]}.")
+    return counts.to_dict()
 
 
 def _weighted(table: pd.DataFrame, train_counts: Any) -> float | None:
@@ -300,9 +384,12 @@ def _weighted(table: pd.DataFrame, train_counts: Any) -> float | None:
     return None if np.isnan(mean) else float(mean)
 
 
-def _auroc(y: NDArray[np.intp], scores: Any, n_classes: int) -> float | None:
+def _auroc(y: NDArray[np.intp], scores: Any, classes: Names) -> float | None:
     from sklearn.metrics import roc_auc_score  # slow to import, and often not needed
 
+    n_classes = len(classes)
+    if isinstance(scores, pd.Series | pd.DataFrame):
+        scores = _in_class_order(pd.DataFrame(scores), classes)
     scores = as_array(scores).reshape(len(y), -1)
     if n_classes == 2 and scores.shape[1] == 1:
         scores = np.hstack([-scores.astype(float), scores])
@@ -313,6 +400,23 @@ def _auroc(y: NDArray[np.intp], scores: Any, n_classes: int) -> float | None:
         return None
     positives = [1] if n_classes == 2 else present
     return float(np.mean([roc_auc_score(y == c, scores[:, c]) for c in positives]))
+
+
+def _in_class_order(scores: pd.DataFrame, classes: Names) -> pd.DataFrame:
+    """Order columns of scores by name, if they are named for the classes."""
+    if is_default(scores.columns) and not set(classes) <= set(scores.columns):
+        return scores
+    found, wanted = list(map(str, scores.columns)), list(map(str, classes))
+    if set(wanted) <= set(found):
+        return scores.iloc[:, [found.index(name) for name in wanted]]
+    if len(wanted) == 2 and found == wanted[:1]:  # the first class's score alone
+        return -scores.astype(float)
+    if len(found) > 1:
+        _warn(
+            f"The columns of scores ({listed(found)}) are not named for the classes, "
+            f"so they are taken to be in this order: {listed(wanted)}."
+        )
+    return scores
 
 
 def _warn(message: str) -> None:

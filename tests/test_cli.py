@@ -1,10 +1,12 @@
+import os
 import subprocess
 import sys
 
 import pandas as pd
 import pytest
 
-from modellens.cli import main
+import modellens as ml
+from modellens.cli import main, parser
 
 
 def test_compare_prints_a_table_and_writes_every_run(tmp_path, capsys):
@@ -45,6 +47,53 @@ def test_bad_seeds(capsys):
     with pytest.raises(SystemExit, match="2"):
         main(["compare", "--seeds", "one"])
     assert "such as 0,1,2" in capsys.readouterr().err
+
+
+def test_a_repeated_option_adds_up_or_is_refused(capsys):
+    words = "compare --seeds 0,1 --seeds 1,2 --methods erm --methods dfr"
+    args = parser().parse_args(words.split())
+    assert (args.seeds, args.methods) == ([0, 1, 2], ["erm", "dfr"])
+    with pytest.raises(SystemExit, match="2"):
+        main(["audit", "a.csv", "--label", "y", "--label", "truth"])
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "--label: takes one value, but was given y and truth" in line
+
+
+def test_a_repeated_grid_keeps_all_its_values(tmp_path):
+    words = "compare --methods erm --profile smoke --grid lr=0.01 --grid lr=0.02,0.01"
+    assert main([*words.split(), "--csv", str(tmp_path / "runs.csv")]) == 0
+    assert pd.read_csv(tmp_path / "runs.csv")["lr"].tolist() == [0.01, 0.02]
+
+
+@pytest.mark.parametrize(
+    ("error", "line"),
+    [
+        (MemoryError(), "out of memory"),
+        (RuntimeError("DefaultCPUAllocator: can't allocate memory"), "out of memory"),
+        (RuntimeError("CUDA out of memory.\nTried to allocate"), "out of memory"),
+        (KeyError("x"), "KeyError: 'x'"),
+        (ValueError("two\n  lines"), "two lines"),
+    ],
+)
+def test_any_failure_is_one_line(monkeypatch, capsys, error, line):
+    def fail(*_, **__):
+        raise error
+
+    monkeypatch.setattr(ml.tables, "audit", fail)
+    assert main(["audit", "a.csv"]) == 1
+    (printed,) = capsys.readouterr().err.splitlines()
+    assert printed.startswith(f"modellens: {line}")
+
+
+def test_a_terminal_that_lacks_the_letters_of_a_label(tmp_path):
+    (tmp_path / "a.csv").write_text("label,prediction,subgroup\n猫,猫,a", "utf-8")
+    result = subprocess.run(
+        [sys.executable, "-m", "modellens", "audit", tmp_path / "a.csv"],
+        env=os.environ | {"PYTHONIOENCODING": "ascii"},
+        capture_output=True,
+        check=True,
+    )
+    assert rb"Worst group: 100.0% (\u732b, a)" in result.stdout
 
 
 def test_the_command_line_and_reports_do_not_import_torch():

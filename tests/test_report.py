@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from fairlearn.metrics import MetricFrame
 from pytest import approx
-from scipy.stats import binomtest
+from scipy.stats import binom, binomtest
 from sklearn.metrics import accuracy_score
 
 from modellens import group_report, paired_difference
@@ -135,6 +135,49 @@ def test_bad_input_is_named(arguments, message):
         group_report(**arguments)
 
 
+def test_rows_with_names_are_never_paired_by_position():
+    y = pd.Series([0, 0, 1, 1] * 5)
+    for other in (y.sample(frac=1, random_state=1), y[::-1]):
+        for call in (
+            lambda other: group_report(y, other),
+            lambda other: group_report(y, y, subgroup=other),
+            lambda other: group_report(y, y, scores=other.to_frame()),
+            lambda other: paired_difference(y, y, y, unit=other),
+        ):
+            with pytest.raises(ValueError, match="different indexes"):
+                call(other)
+    with pytest.raises(ValueError, match="different indexes"):
+        group_report(y[2:6], y[3:7])
+    # Predictions for a subset, wrapped in a new Series, have no names of their own.
+    assert group_report(y[5:], pd.Series(y[5:].to_numpy())).average == 1
+
+
+def test_scores_and_training_counts_are_matched_by_name():
+    y, scores = ["cat", "cat", "dog", "dog"], np.array([0.1, 0.4, 0.35, 0.8])
+    named = pd.DataFrame({"dog": scores, "cat": 1 - scores})
+    for each in (named, named["dog"], named["cat"]):
+        assert group_report(y, y, scores=each).auroc == 0.75
+
+    sizes = [3498, 184, 56, 1057]
+    train = pd.DataFrame({"y": [0, 0, 1, 1], "z": [0, 1, 0, 1]})
+    train = train.loc[train.index.repeat(sizes)].reset_index()
+    test = pd.DataFrame(WATERBIRDS).set_axis(["y", "guess", "z"], axis=1)
+    for counts in (
+        train.value_counts(["y", "z"]),
+        train.value_counts(["z", "y"]),
+        pd.crosstab(train["y"], train["z"]),
+        pd.crosstab(train["z"], train["y"]),
+    ):
+        report = group_report(test.y, test.guess, subgroup=test.z, train_counts=counts)
+        assert report.weighted == approx(0.96444, abs=1e-5)
+
+
+def test_a_column_of_predictions_and_probabilities_in_their_place():
+    assert group_report([0, 1], np.array([[0], [1]])).average == 1
+    with pytest.warns(ReportWarning, match=r"no row's label.*0\.1, 0\.2, 0\.9"):
+        group_report([1, 0, 1, 0], [0.9, 0.1, 1.0, 0.2])
+
+
 def test_names_stay_text():
     labels = ["<script>", "NA"]
     report = group_report(labels, labels, subgroup=["007", "007"])
@@ -154,7 +197,26 @@ def test_a_paired_interval_counts_only_disagreements():
     assert table.loc[0, ["low", "high"]].tolist() == approx(
         [0.05 - margin, 0.05 + margin], abs=0.002
     )
-    assert table.loc[1, ["low", "high"]].tolist() == [0, 0]
+    assert table.loc[1, ["low", "high"]].tolist() == approx([-0.003, 0.003])
+
+
+def test_agreement_on_four_examples_does_not_prove_two_models_equal():
+    table = paired_difference([0] * 4, [0] * 4, [0] * 4)
+    assert (table["difference"] == 0).all()
+    assert (table["low"] <= -0.5).all()
+    assert (table["high"] >= 0.5).all()
+
+
+@pytest.mark.filterwarnings("ignore::modellens.ReportWarning")
+@pytest.mark.parametrize("n", [4, 10, 30])
+def test_a_paired_interval_covers_the_truth_in_small_groups(n):
+    """The second model mends one example in ten, so each outcome's chance is known."""
+    covered = 0
+    for mended in range(n + 1):
+        first = [1] * mended + [0] * (n - mended)
+        row = paired_difference([0] * n, first, [0] * n).iloc[0]
+        covered += binom.pmf(mended, n, 0.1) * (row["low"] <= 0.1 <= row["high"])
+    assert covered > 0.95
 
 
 def test_copies_of_an_example_do_not_narrow_an_interval_over_units():

@@ -1,7 +1,9 @@
 import json
+import os
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
 
 import modellens as ml
@@ -11,6 +13,7 @@ from modellens.cli import main
 CLEAN = "label,prediction,subgroup\n1,1,café\n0,1,café\n0,0,NA\n1,1,NA\n0,0,007\n"
 COLUMNS = ["label", "prediction", "subgroup"]
 ROWS = [line.split(",") for line in CLEAN.splitlines()[1:]]
+PAIRS = [(sex, site) for sex in "fm" for site in "ab"]
 
 
 @pytest.fixture
@@ -31,7 +34,11 @@ def file(tmp_path):
         CLEAN.replace(",", "\t").encode("utf-16"),
         CLEAN.replace(",", " , "),
         CLEAN.encode("utf-8-sig"),
-        CLEAN.encode("cp1252"),
+        pytest.param(
+            CLEAN.encode("cp1252"),
+            marks=pytest.mark.filterwarnings("ignore:.*Windows-1252"),
+        ),
+        CLEAN.encode("utf-16-be").join([b"\xfe\xff", b""]),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace("\n", "\n\n,,\n"),
@@ -40,6 +47,7 @@ def file(tmp_path):
         "sep=,\n" + CLEAN,
         CLEAN.replace("label,prediction", " Label ,PREDICTION"),
         CLEAN.replace("0,1,", "0.0,1.00,"),
+        CLEAN.replace("0,1,", "0.000,1.000,").replace("0,0,", "0,0.000,"),
         CLEAN.replace("é", "e\u0301", 1),
         CLEAN.replace("café", '"café"'),
         CLEAN.replace("0,0,NA", "label,prediction,subgroup\n0,0,NA"),
@@ -75,6 +83,7 @@ def test_a_bad_table_names_the_cause(file, content, message):
         tables.read_table(file(content), COLUMNS)
 
 
+@pytest.mark.filterwarnings("ignore:.*Windows-1252")
 def test_a_damaged_table_is_refused_or_loses_nothing_but_the_damage(file, mutants):
     refused = 0
     for content in mutants(CLEAN.encode()):
@@ -118,6 +127,99 @@ def test_audit_points_out_likely_typing_mistakes(file):
     with pytest.warns(UserWarning, match="only in case|no row's label") as caught:
         assert ml.audit(table).average == 0.5
     assert len(caught) == 2
+
+
+@pytest.mark.parametrize("delimiter", [",", "\t"])
+@pytest.mark.parametrize("first", [False, True])
+def test_stray_quotes_in_an_unused_column_swallow_no_row(file, delimiter, first):
+    notes = ["note", '"blurred', "ok", 'print of 6"', "ok", "ok"]
+    rows = [
+        [note, *row] if first else [*row, note]
+        for note, row in zip(notes, [COLUMNS, *ROWS], strict=True)
+    ]
+    with pytest.raises(ValueError, match=r"open quote in line 2.* down to line 4"):
+        ml.audit(file("\n".join(map(delimiter.join, rows))))
+
+
+@pytest.mark.parametrize("thousand", ['"1,000"', "1.000"])
+def test_a_thousand_is_not_merged_with_one(file, recwarn, thousand):
+    report = ml.audit(file(f"label,prediction,subgroup\na,a,1\na,b,{thousand}\nb,b,1"))
+    assert report.worst_group == ("a", thousand.strip('"'))
+    assert report.table["n"].tolist() == [1, 1, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("labels", "predictions"),
+    [
+        (("False", "True"), ("0", "1")),
+        (("0", "1"), ("FALSE", "true")),
+        (("False", "True"), ("FALSE", "TRUE")),
+        (("0", "1"), (f"{0:.18e}", f"{1:.18e}")),
+        (("1", "2"), ('"1,000"', '"2,000"')),
+    ],
+)
+def test_predictions_that_another_program_spelt(file, labels, predictions):
+    pairs = [(0, 0), (0, 1), (1, 1), (1, 1)]
+    rows = [f"{labels[y]},{predictions[guess]},a" for y, guess in pairs]
+    table = ml.audit(file("\n".join([",".join(COLUMNS), *rows]))).table
+    assert table["label"].tolist() == list(labels)
+    assert table["accuracy"].tolist() == [0.5, 1]
+
+
+def test_long_cells_and_wide_headers(file):
+    unused = pd.DataFrame(0, range(5), [f"embedding_{i:020}" for i in range(5000)])
+    table = unused.join(pd.DataFrame(ROWS, columns=COLUMNS)).assign(text="x" * 140_000)
+    assert tables.read_table(file(table.to_csv()), COLUMNS).to_numpy().tolist() == ROWS
+
+
+@pytest.mark.parametrize(
+    ("encoding", "name"), [("cp1251", "кот"), ("gbk", "猫"), ("utf-16-le", "chat")]
+)
+def test_another_encoding_is_pointed_out_and_can_be_named(file, capsys, encoding, name):
+    path = file(f"label,prediction,subgroup\n{name},{name},a\n".encode(encoding))
+    main(["audit", str(path)])
+    assert "--encoding" in capsys.readouterr().err
+    assert main(["audit", str(path), "--encoding", encoding]) == 0
+    printed = capsys.readouterr()
+    assert (f"({name}, a)" in printed.out, printed.err) == (True, "")
+    with pytest.raises(ValueError, match="unknown encoding: klingon"):
+        ml.audit(path, encoding="klingon")
+
+
+@pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="needs a path for a pipe")
+def test_a_table_from_a_pipe():
+    read, write = os.pipe()
+    with open(write, "wb") as pipe:
+        pipe.write(CLEAN.encode())
+    with open(read):
+        assert tables.read_table(f"/dev/fd/{read}", COLUMNS).to_numpy().tolist() == ROWS
+
+
+def test_repeated_subgroups_give_their_intersections(file, capsys):
+    rows = [f"1,{int((sex, site) != ('f', 'b'))},{sex},{site}" for sex, site in PAIRS]
+    path = file("\n".join(["label,prediction,sex,site", *rows]))
+    main(["audit", str(path), "--subgroup", "sex", "--subgroup", "site"])
+    assert "Worst group: 0.0% (1, sex=f & site=b)" in capsys.readouterr().out
+    assert ml.audit(path, subgroup="site").worst == 0.5
+
+
+def test_rows_without_a_subgroup_are_refused_or_kept_on_request(file):
+    path = file("label,prediction,subgroup\n0,0,a\n0,1,\n1,1,a\n1,1, \n")
+    for table in (path, pd.read_csv(path, skipinitialspace=True)):
+        with pytest.raises(ValueError, match=r"no subgroup in .*--keep-missing"):
+            ml.audit(table)
+        report = ml.audit(table, keep_missing=True)
+        assert (report.worst_group[1], report.average) == ("(missing)", 0.75)
+
+
+def test_audit_finds_the_columns_of_a_dataframe_by_name():
+    frame = pd.DataFrame({"Body Site": list("abab"), "Prediction": [0, 1, 1, 1]})
+    report = ml.audit(frame.assign(label=[0, 0, 1, 1]), subgroup="body_site")
+    assert report.table["accuracy"].tolist() == [1, 0, 1, 1]
+    with pytest.raises(ValueError, match="one column named 'label'"):
+        ml.audit(frame)
+    with pytest.raises(ValueError, match="another column as prediction"):
+        ml.audit(frame, label="prediction")
 
 
 def test_audit_does_not_import_torch(file):

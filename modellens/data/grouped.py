@@ -18,7 +18,10 @@ from modellens._labels import (
     as_array,
     check_groups,
     check_lengths,
+    column_order,
     encode,
+    index_of,
+    is_default,
 )
 from modellens._names import check_name, look_up
 from modellens._runtime import generator, send
@@ -27,17 +30,33 @@ from modellens.data.inputs import DatasetStore, Index, Inputs
 
 @dataclass(frozen=True)
 class Batch:
-    """What one step of training sees."""
+    """What one step of training sees.
 
-    x: Tensor  #: inputs, ``(n, ...)``
-    y: Tensor  #: class codes, ``(n,)``
-    z: Tensor  #: subgroup codes, all 0 where there are no subgroups
-    group: Tensor  #: one code for each pair of class and subgroup
-    index: Tensor  #: each example's row in its data
-    copies: Tensor | None = None  #: stored translations, ``(n, k, ...)``
+    Args:
+        x: The inputs, ``(n, ...)``.
+        y: Class codes, ``(n,)``.
+        z: Subgroup codes, which are all 0 where there are no subgroups.
+        group: One code for each pair of class and subgroup.
+        index: Each example's row in its data.
+        copies: Stored translations, ``(n, k, ...)``, if the data has any.
+    """
+
+    x: Tensor
+    y: Tensor
+    z: Tensor
+    group: Tensor
+    index: Tensor
+    copies: Tensor | None = None
 
     def to(self, device: torch.device) -> "Batch":
-        """Move every tensor to a device."""
+        """Move every tensor to a device.
+
+        Args:
+            device: Where to move them.
+
+        Returns:
+            A batch on that device.
+        """
         if self.x.device == device:
             return self
         parts = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -52,9 +71,11 @@ class GroupedData:
     empty, so classes need not share their subgroups. Indexing selects examples,
     and like every other method here it returns new data.
 
+    Rows are paired by position, so pandas objects whose indexes disagree are an error.
+
     Args:
-        x: An array or tensor with one row an example. Images are ``(n, channels,
-            height, width)``, either 8-bit or floats in [0, 1].
+        x: An array, tensor or DataFrame with one row an example. Images are ``(n,
+            channels, height, width)``, either 8-bit or floats in [0, 1].
         labels: Each example's class, as a name or a number.
         subgroups: Each example's subgroup, if known.
         class_names: All classes, in order. Default: the sorted labels.
@@ -64,6 +85,13 @@ class GroupedData:
             ``(n, subgroups, ...)``.
         masks: Where in each image the object is, ``(n, 1, height, width)``.
 
+    Attributes:
+        x: The inputs. ``data.x[:8]`` is a tensor.
+        y: Each example's position in ``class_names``.
+        z: Each example's position in ``subgroup_names``, or 0 if that is empty.
+        feature_names: The columns of ``x`` if it was a DataFrame, and otherwise empty.
+        copies: The translations that `with_copies` stored, if any.
+
     Example:
         >>> x = torch.zeros(3, 1, 8, 8)
         >>> data = GroupedData(x, ["dog", "cat", "dog"], ["in", "in", "out"])
@@ -71,14 +99,17 @@ class GroupedData:
         (('cat', 'dog'), [1, 0, 1], [[1, 0], [1, 1]])
     """
 
-    x: Inputs  #: the inputs; ``data.x[:8]`` is a tensor
-    y: Tensor  #: positions in `class_names`
-    z: Tensor  #: positions in `subgroup_names`; all 0 where there are none
+    x: Inputs
+    y: Tensor
+    z: Tensor
     class_names: Names
-    subgroup_names: Names  #: empty where subgroups are unknown
+    subgroup_names: Names
+    feature_names: Names = ()
     counterparts: Inputs | None
     masks: Inputs | None
-    copies: Inputs | None  #: translations stored by `with_copies`
+    copies: Inputs | None
+    #: The index that the rows came with, for checking columns that are added later.
+    _index: pd.Index | None = None
 
     def __init__(
         self,
@@ -92,16 +123,20 @@ class GroupedData:
         counterparts: Any | None = None,
         masks: Any | None = None,
     ) -> None:
-        self.attributes = {k: as_array(v) for k, v in (attributes or {}).items()}
-        check_lengths(
-            x=x,
-            labels=labels,
-            subgroups=subgroups,
-            counterparts=counterparts,
-            masks=masks,
-            **{f"attribute {name!r}": v for name, v in self.attributes.items()},
-        )
-        self.x = Inputs.of(x)
+        attributes = {} if attributes is None else dict(attributes.items())
+        columns = {
+            "x": x,
+            "labels": labels,
+            "subgroups": subgroups,
+            "counterparts": counterparts,
+            "masks": masks,
+            **{f"attribute {name!r}": v for name, v in attributes.items()},
+        }
+        check_lengths(**columns)
+        indexes = [i for i in map(index_of, columns.values()) if i is not None]
+        self._index = min(indexes, key=is_default, default=None)
+        self.attributes = {k: as_array(v) for k, v in attributes.items()}
+        self.x, self.feature_names = Inputs.of(x), _feature_names(x)
         y, self.class_names = encode("label", labels, class_names)
         self.y = torch.from_numpy(y).long()
         self.z, self.subgroup_names = torch.zeros_like(self.y), ()
@@ -122,9 +157,20 @@ class GroupedData:
     ) -> "GroupedData":
         """Wrap a ``Dataset`` of ``(x, label)`` or ``(x, label, subgroup)`` items.
 
-        Inputs are read when they are needed. Give ``labels`` (and ``subgroups``) to
-        save the pass over the data that collects them.
+        Args:
+            dataset: A map-style PyTorch ``Dataset``. Its inputs are read when needed.
+            labels: Each item's class. Giving it saves the pass that collects them.
+            subgroups: Each item's subgroup, if items lack it or ``labels`` is given.
+
+        Returns:
+            Data that reads its inputs from the ``Dataset``.
         """
+        if isinstance(dataset, pd.DataFrame | np.ndarray | Tensor):
+            raise ValueError(
+                f"A {type(dataset).__name__} does not say which part is the label. Pass "
+                'ml.GroupedData(df[features], df["label"], df["subgroup"]), or the '
+                "name of a CSV file that lists images."
+            )
         if labels is None:
             items = [dataset[i][1:] for i in range(len(dataset))]
             labels, *rest = (np.array(column) for column in zip(*items, strict=True))
@@ -136,8 +182,13 @@ class GroupedData:
         return len(self.y)
 
     def __getitem__(self, index: Index) -> "GroupedData":
+        if isinstance(index, pd.Series):
+            if pd.api.types.is_bool_dtype(index):
+                self._check_rows(mask=index)
+            index = index.tolist()
         rows = torch.arange(len(self))[index].reshape(-1)
         return self._replace(
+            _index=None if self._index is None else self._index[rows.numpy()],
             x=self.x.take(rows),
             y=self.y[rows],
             z=self.z[rows],
@@ -194,7 +245,11 @@ class GroupedData:
         return digest(stored, self.y, self.z)
 
     def count_table(self) -> pd.DataFrame:
-        """Return `counts` with the names of the classes and subgroups."""
+        """Tabulate the size of each group.
+
+        Returns:
+            `counts`, with a named row for each class and column for each subgroup.
+        """
         return pd.DataFrame(
             self.counts.numpy(),
             index=pd.Index(self.class_names, name="label"),
@@ -202,24 +257,50 @@ class GroupedData:
         )
 
     def group_rows(self) -> list[Tensor]:
-        """Return the row numbers of each group that has examples."""
+        """Find the examples of each group.
+
+        Returns:
+            A tensor of row numbers for each group that has examples.
+        """
         ordered = self.group.argsort(stable=True)
         return [r for r in ordered.split(self.counts.flatten().tolist()) if len(r)]
 
     def batch(self, index: Tensor) -> Batch:
-        """Read the examples at some row numbers."""
+        """Read some examples.
+
+        Args:
+            index: Their row numbers.
+
+        Returns:
+            Their inputs, codes and any stored copies, on the CPU.
+        """
         y, z = self.y[index], self.z[index]
         copies = self.copies[index] if self.copies else None
         return Batch(self.x[index], y, z, y * self.n_subgroups + z, index, copies)
 
     def batches(self, size: int) -> Iterator[Batch]:
-        """Read all examples in order."""
+        """Read all examples in order.
+
+        Args:
+            size: The number of examples in a batch. The last may have fewer.
+
+        Returns:
+            An iterator that reads each batch when it is needed.
+        """
         return map(self.batch, torch.arange(len(self)).split(size))
 
     def where(
         self, *, label: Hashable | None = None, subgroup: Hashable | None = None
     ) -> "GroupedData":
-        """Select one class, one subgroup or one group, by name."""
+        """Select one class, one subgroup or one group, by name.
+
+        Args:
+            label: The class to keep. By default, all.
+            subgroup: The subgroup to keep. By default, all.
+
+        Returns:
+            The matching examples, in their order.
+        """
         keep = torch.ones(len(self), dtype=torch.bool)
         if label is not None:
             check_name("class", label, self.class_names)
@@ -232,7 +313,12 @@ class GroupedData:
     def balanced(self, size: int | None = None, *, seed: int = 0) -> "GroupedData":
         """Draw equally many examples from each group that has any.
 
-        That number is the size of the smallest group, or ``size`` if it is less.
+        Args:
+            size: The most to draw from a group. The smallest group also limits it.
+            seed: Chooses the examples.
+
+        Returns:
+            The drawn examples, one group after another.
         """
         groups = self.group_rows()
         smallest = min(map(len, groups))
@@ -242,7 +328,14 @@ class GroupedData:
         return self[torch.cat(picks)]
 
     def shuffled(self, *, seed: int = 0) -> "GroupedData":
-        """Put the examples in a random order."""
+        """Put the examples in a random order.
+
+        Args:
+            seed: Chooses the order.
+
+        Returns:
+            The same examples, reordered.
+        """
         return self[torch.randperm(len(self), generator=generator(seed, "shuffled"))]
 
     def regroup(
@@ -250,11 +343,17 @@ class GroupedData:
     ) -> "GroupedData":
         """Replace the subgroups by a named attribute, or by a new column.
 
-        Counterparts and copies belong to the old subgroups, and are dropped.
+        Args:
+            subgroups: The name of an attribute, or each example's subgroup.
+            names: All the new subgroups, in order. Default: sorted.
+
+        Returns:
+            The same examples, without counterparts and copies, since those belong to
+            the old subgroups.
         """
         if isinstance(subgroups, str):
             subgroups = look_up("attribute", subgroups, self.attributes)
-        check_lengths(data=self, subgroups=subgroups)
+        self._check_rows(subgroups=subgroups)
         z, names = encode("subgroup", subgroups, names)
         return self._replace(
             z=torch.from_numpy(z).long(),
@@ -263,24 +362,89 @@ class GroupedData:
             copies=None,
         )
 
+    def matched_to(self, reference: "GroupedData") -> "GroupedData":
+        """Number the classes, and order the features, as another split does.
+
+        A model knows classes and features only by position. Splits that were built
+        separately may order them differently, and one may lack a class.
+
+        Args:
+            reference: The split to follow, usually the training data. It must have
+                every class of which there is an example here.
+
+        Returns:
+            The same examples. Their subgroups are renumbered too, if the reference has
+            them all and no counterparts or copies depend on their order.
+        """
+        data = self
+        if self.class_names != reference.class_names:
+            y, names = encode("label", self.labels, reference.class_names)
+            data = data._replace(y=torch.from_numpy(y).long(), class_names=names)
+        ours, theirs = self.subgroup_names, reference.subgroup_names
+        free = not (self.counterparts or self.copies)
+        if ours and ours != theirs and set(ours) <= set(theirs) and free:
+            data = data.regroup(self.subgroups, theirs)
+        ours, theirs = self.feature_names, reference.feature_names
+        if ours and theirs and ours != theirs:
+            order = column_order(ours, theirs)
+            parts = {k: getattr(self, k) for k in ("x", "counterparts", "copies")}
+            moved = {k: v.raw(slice(None))[..., order] for k, v in parts.items() if v}
+            inputs = {k: Inputs.of(v) for k, v in moved.items()}
+            data = data._replace(feature_names=theirs, **inputs)
+        return data
+
     def hide_annotations(self, *, keep_subgroups: bool = False) -> "GroupedData":
-        """Remove everything but the inputs and labels, and the subgroups if asked."""
+        """Remove everything but the inputs and labels, so that a method cannot use it.
+
+        Args:
+            keep_subgroups: Whether to keep the subgroups as well.
+
+        Returns:
+            The same examples, without attributes, counterparts, masks or copies.
+        """
         bare = self._replace(attributes={}, counterparts=None, masks=None, copies=None)
         if keep_subgroups:
             return bare
         return bare._replace(z=torch.zeros_like(self.z), subgroup_names=())
 
     def with_inputs(self, x: Any) -> "GroupedData":
-        """Replace the inputs, say by their features. Drops counterparts and copies."""
-        check_lengths(data=self, x=x)
-        return self._replace(x=Inputs.of(x), counterparts=None, copies=None)
+        """Replace the inputs, say by their features.
+
+        Args:
+            x: The new inputs, with one row an example.
+
+        Returns:
+            Data with the same labels and subgroups, and no counterparts or copies.
+        """
+        self._check_rows(x=x)
+        return self._replace(
+            x=Inputs.of(x),
+            feature_names=_feature_names(x),
+            counterparts=None,
+            copies=None,
+        )
 
     def with_copies(self, copies: Any) -> "GroupedData":
-        """Store translations, ``(n, k, ...)``, which every batch then carries."""
-        check_lengths(data=self, copies=copies)
+        """Store translations of the inputs.
+
+        Args:
+            copies: ``k`` translations of each example, ``(n, k, ...)``.
+
+        Returns:
+            The same examples, whose batches now carry their copies.
+        """
+        self._check_rows(copies=copies)
         return self._replace(copies=Inputs.of(copies))
+
+    def _check_rows(self, **columns: Column) -> None:
+        rows = self if self._index is None else pd.DataFrame(index=self._index)
+        check_lengths(data=rows, **columns)
 
     def _replace(self, **changes: Any) -> "GroupedData":
         new = copy.copy(self)
         vars(new).update(changes)
         return new
+
+
+def _feature_names(x: Any) -> Names:
+    return tuple(x.columns) if isinstance(x, pd.DataFrame) else ()

@@ -1,6 +1,7 @@
 """A task from a user's own table of image files, or from data that has no splits."""
 
-from collections.abc import Hashable
+import os
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -8,17 +9,20 @@ import pandas as pd
 import torch
 from PIL import Image
 
+from modellens._digests import digest
 from modellens._files import PathLike
+from modellens._labels import listed
 from modellens._runtime import generator
 from modellens.data.grouped import GroupedData
 from modellens.data.images import FORMATS, Size, read_images
 from modellens.data.task import Task
-from modellens.tables import decode, read_table, refuse, warn_of_case
+from modellens.tables import decode, read_table, refuse
+from modellens.tables.spelling import tidy, warn_of_case
 
 SPLITS = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["val", "valid", "validation"], "val"),
-    **dict.fromkeys(["test", "testing"], "test"),
+    **dict.fromkeys(["train", "training", "0"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "dev", "1"], "val"),
+    **dict.fromkeys(["test", "testing", "2"], "test"),
 }
 #: The share of each group that validation and the test get, where they are not given.
 HELD_OUT = 0.2
@@ -26,22 +30,35 @@ HELD_OUT = 0.2
 LARGEST = 168
 
 
-def from_table(file: PathLike, *, size: Size | None = None, seed: int = 0) -> Task:
+def from_table(
+    file: PathLike,
+    *,
+    size: Size | None = None,
+    seed: int = 0,
+    encoding: str | None = None,
+) -> Task:
     """Build a task from a CSV file with the columns path, label and subgroup.
 
     A path is absolute, or relative to the file. An optional column, split, says train,
-    val or test. `split_by_group` makes whichever of the last two is absent.
+    val or test, or 0, 1 or 2 as in Waterbirds and CelebA. `split_by_group` makes
+    whichever of the last two is absent.
 
     Args:
         file: The table.
         size: What to resize the images to. By default, a square of their usual side,
             from 20 to 168 pixels.
         seed: Chooses the splits.
+        encoding: The table's encoding, such as "cp1251". By default it is UTF-8, UTF-16
+            or Windows-1252.
+
+    Returns:
+        A task whose splits have each image's ``path`` among their attributes.
     """
-    file = Path(file)
-    table = read_table(file, ["path", "label", "subgroup"], ["split"])
-    split = decode(file, table["split"], SPLITS) if "split" in table else None
-    paths = [_locate(file, name) for name in table["path"]]
+    file, columns = Path(file), ["path", "label", "subgroup"]
+    table = read_table(file, columns, ["split"], verbatim=["path"], encoding=encoding)
+    split = _splits(file, table["split"]) if "split" in table else None
+    table["path"] = [_existing(file.parent, name) for name in table["path"]]
+    paths = [file.parent / name for name in table["path"]]
     repeated = pd.Series([path.resolve() for path in paths], table.index).duplicated()
     refuse(file, table["path"], repeated, "names an image for the second time")
     for name in ("label", "subgroup"):
@@ -71,9 +88,22 @@ def split_by_group(
     """Make a task, holding out a fifth of every group for each split not given.
 
     A group always keeps an example for training. Validation gets the next one, and the
-    test the one after.
+    test the one after. Test or validation images that are copies of training images
+    get a warning, since they make a model look better than it is.
+
+    Args:
+        data: The examples to train on, and to take the absent splits from.
+        val: A validation split. Its classes and columns are matched by name.
+        test: A test split, which is matched likewise.
+        seed: Chooses the examples that are held out.
+
+    Returns:
+        A task with training, validation and test splits.
     """
-    splits = {"val": val, "test": test}
+    splits = {
+        name: None if split is None else split.matched_to(data)
+        for name, split in {"val": val, "test": test}.items()
+    }
     absent = [name for name, split in splits.items() if split is None]
     rng, held = generator(seed, "split"), torch.full((len(data),), -1)
     for rows in data.group_rows():
@@ -83,29 +113,67 @@ def split_by_group(
             held[spare[number * size :][:size]] = number
     made = {name: data[held == number] for number, name in enumerate(absent)}
     task = Task(name="own-data", train=data[held < 0], **(splits | made))  # type: ignore[arg-type]
-    _check(task)
+    _check_classes(task, given=splits.keys() - absent)
+    warn_of_copies(task)
     return task
 
 
-def _check(task: Task) -> None:
-    """Refuse splits on which training or choosing would mean nothing."""
+def warn_of_copies(task: Task) -> None:
+    """Point out held-out images that equal a training image, pixel for pixel."""
+    if not task.train.x.fixed or len(task.train.x.shape) != 4:
+        return  # a Dataset may distort its items, and features can be equal by chance
+
+    def digests(data: GroupedData) -> list[str]:
+        parts = torch.arange(len(data)).split(data.x.batch_size)
+        return [digest(image) for rows in parts for image in data.x.raw(rows)]
+
+    seen = set(digests(task.train))
+    for name, split in {"val": task.val, "test": task.test}.items():
+        if len(rows := np.flatnonzero([each in seen for each in digests(split)])):
+            paths = split.attributes.get("path")
+            which = f"rows {listed(rows)}" if paths is None else listed(paths[rows])
+            warnings.warn(
+                f"{len(rows)} of the {len(split)} {name} images are identical to a "
+                f"training image, so {name} accuracy will be too high: {which}.",
+                stacklevel=3,
+            )
+
+
+def _check_classes(task: Task, given: set[str]) -> None:
+    """Refuse a split that lacks a class, or only warn if the user made it so."""
     if task.train.n_classes < 2:
         raise ValueError("A classifier needs at least two classes.")
     for name in ("train", "val", "test"):
         split: GroupedData = getattr(task, name)
         sizes = split.count_table().sum(axis=1)
-        lacking: list[Hashable] = [
-            c for c in task.train.class_names if not sizes.get(c)
-        ]
-        if lacking:
-            raise ValueError(f"The {name} split has no example of {lacking[0]!r}.")
+        if lacking := [repr(c) for c in sizes.index[sizes == 0].tolist()]:
+            message = f"The {name} split has no example of {listed(lacking)}"
+            if name not in given or (sizes > 0).sum() < 2:
+                raise ValueError(f"{message}.")
+            warnings.warn(f"{message}, so its scores leave that out.", stacklevel=3)
 
 
-def _locate(table: Path, name: str) -> Path:
-    path = table.parent / name
-    if "\\" in name and not path.exists():  # the table was written on Windows
-        return table.parent / name.replace("\\", "/")
-    return path
+def _splits(file: Path, cells: pd.Series) -> pd.Series:
+    """Return "train", "val" or "test" for each row, unless the names are ambiguous."""
+    split = decode(file, cells, SPLITS)
+    names = {cell.casefold() for cell in cells.unique()}
+    if any(map(str.isdecimal, names)) and names != {"0", "1", "2"}:
+        raise ValueError(
+            f"{file} has the splits {listed(sorted(names))}. Numbers are clear only as "
+            "all of 0, 1 and 2, so write train, val or test."
+        )
+    if "dev" in names and names & {"val", "valid", "validation"}:
+        raise ValueError(f"{file} has both dev and val rows. Give them one name.")
+    return split
+
+
+def _existing(folder: Path, name: str) -> str:
+    """Return a file's name as typed, or tidied if only that exists.
+
+    A table may have spaces around its cells, or the backslashes of Windows.
+    """
+    forms = [form for n in (name, tidy(name)) for form in (n, n.replace("\\", "/"))]
+    return next((form for form in forms if os.path.exists(folder / form)), name)
 
 
 def _usual_form(paths: list[Path]) -> tuple[int, int]:

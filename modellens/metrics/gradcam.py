@@ -1,27 +1,47 @@
 """Grad-CAM (Selvaraju et al., arXiv 1610.02391): where a model finds a class."""
 
-import math
+import copy
+import warnings
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from modellens._outputs import as_logits
 from modellens._runtime import device_of, evaluating
 from modellens.backbones import Backbone
+from modellens.data.inputs import as_floats
+
+#: Turns a layer's output into ``(n, channels, height, width)``.
+Reshape = Callable[[Tensor], Tensor]
+Shapes = dict[nn.Module, tuple[int, ...]]
+#: The most class and register tokens that may precede a transformer's patches.
+MOST_PREFIX_TOKENS = 9
 
 
+@torch.inference_mode(False)
 def grad_cam(
     model: nn.Module,
     x: Tensor,
     *,
     target: int | Tensor | None = None,
     layer: nn.Module | None = None,
+    reshape: Reshape | None = None,
 ) -> Tensor:
-    """Return a map for each image, ``(n, height, width)``, scaled to [0, 1].
+    """Show where in each image a model finds the evidence for a class.
 
-    Each channel of a layer is weighted by the mean gradient of a class's logit. A map
-    that is flat comes back as zeros. Frozen models and ``torch.no_grad`` are fine, and
-    the model is left as it was.
+    Each channel ``A_k`` of a layer is weighted by the mean gradient of the class's
+    logit over the channel's positions::
+
+        map = ReLU(sum over k of mean(d logit / d A_k) * A_k)
+
+    Frozen models, ``torch.no_grad`` and ``torch.inference_mode`` are fine, and the model
+    is left as it was.
+
+    Source: Selvaraju et al., "Grad-CAM", arXiv 1610.02391.
 
     Args:
         model: A convolutional classifier, or a vision transformer.
@@ -29,47 +49,158 @@ def grad_cam(
         target: The class code to explain, for all images or for each. Default: the
             predicted class.
         layer: The module whose output to look at. Default: a backbone's last block,
-            or else the last convolution.
+            or else the last convolution whose output has more than one position.
+        reshape: Turns that output into ``(n, channels, height, width)``. Channels
+            first, channels last and rows of patch tokens are recognised without it.
+
+    Returns:
+        A map for each image, ``(n, height, width)``, scaled to [0, 1]. A flat map comes
+        back as zeros.
     """
-    if layer is None:
-        layers = [m.cam_layer for m in model.modules() if isinstance(m, Backbone)]
-        layers = layers or [m for m in model.modules() if isinstance(m, nn.Conv2d)]
-        if not layers:
-            raise ValueError("Grad-CAM needs a model with a convolution, or a layer=.")
-        layer = layers[-1]
-    seen: list[Tensor] = []
+    if x.ndim != 4:
+        raise ValueError(f"x should be (n, channels, height, width), not {[*x.shape]}.")
+    if reshape is not None and layer is None:
+        raise ValueError("reshape applies to the output of a layer=, so give one.")
+    model = getattr(model, "_orig_mod", model)  # compiled code would skip the hooks
+    if any(weight.is_inference() for weight in model.parameters()):
+        model, layer = copy.deepcopy((model, layer))  # which autograd can then use
+    types = (w.dtype for w in model.parameters() if w.is_floating_point())
+    x = as_floats(x).to(device_of(model), next(types, torch.float32), copy=True)
 
-    def capture(module: nn.Module, inputs: object, output: Tensor) -> Tensor:
-        seen.append(output.detach().requires_grad_())
-        return seen[-1].clone()  # the next layer may work in place
-
-    device = device_of(model)
-    with (
-        evaluating(model, device),
-        torch.enable_grad(),
-        layer.register_forward_hook(capture),
-    ):
-        logits = model(x.to(device))
-        if not seen:
+    with evaluating(model, x.device):
+        shapes = _output_shapes(model, x[:1])
+        if layer is not None and layer not in shapes:
             raise ValueError("The model does not use the given layer.")
-        classes = logits.argmax(1) if target is None else target
-        chosen = logits[torch.arange(len(x)), classes]
-        (gradient,) = torch.autograd.grad(chosen.sum(), seen[-1])
-
-    weights = _as_maps(gradient).mean((2, 3), keepdim=True)
-    maps = F.relu((weights * _as_maps(seen[-1].detach())).sum(1, keepdim=True))
+        for each in _default_layers(model) if layer is None else [layer]:
+            as_maps = reshape or _layout(each, shapes, x.shape[2:])
+            if as_maps and (found := _differentiate(model, each, x, target)):
+                activation, gradient = (as_maps(part).float() for part in found)
+                break
+        else:
+            raise ValueError(
+                "Grad-CAM needs a layer whose output is a grid of positions that reach "
+                "the logits. Give such a layer=, and reshape= if its layout is unusual."
+            )
+    if layer is not None and not gradient.any():
+        warnings.warn(
+            "The logits have no gradient at this layer's positions, so the maps are "
+            "blank. In a transformer, choose a layer before the last attention.",
+            stacklevel=3,
+        )
+    weights = gradient.mean((2, 3), keepdim=True)
+    maps = F.relu((weights * activation).sum(1, keepdim=True))
     maps = F.interpolate(_rescale(maps), x.shape[-2:], mode="bilinear")
     return _rescale(maps)[:, 0].cpu()
 
 
-def _as_maps(output: Tensor) -> Tensor:
-    """Lay a transformer's tokens out as a square, without those that lead them."""
-    if output.ndim == 3:
-        side = math.isqrt(output.shape[1])
-        output = output[:, -side * side :].mT.unflatten(2, (side, side))
-    return output.float()
+def _default_layers(model: nn.Module) -> list[nn.Module]:
+    """List the layers to try, best first."""
+    layers: list[nn.Module] = [m for m in model.modules() if isinstance(m, nn.Conv2d)]
+    for module in model.modules():
+        if isinstance(module, Backbone):
+            with suppress(AttributeError):  # not every network of timm's names one
+                layers.append(module.cam_layer)
+    return layers[::-1]
+
+
+def _first(output: Any) -> Any:
+    """Take a block's features from beside its other outputs, such as its attention."""
+    return output[0] if isinstance(output, tuple | list) and output else output
+
+
+@torch.no_grad()
+def _output_shapes(model: nn.Module, image: Tensor) -> Shapes:
+    """Run one image, and note the shape that each module gives it."""
+    shapes: Shapes = {}
+
+    def note(module: nn.Module, inputs: object, output: Any) -> None:
+        shapes[module] = tuple(getattr(_first(output), "shape", ()))
+
+    with ExitStack() as hooks:
+        for module in model.modules():
+            if not isinstance(module, torch.jit.ScriptModule):
+                hooks.enter_context(module.register_forward_hook(note))
+        model(image)
+    return shapes
+
+
+def _grids(shapes: Shapes, image: tuple[int, ...]) -> set[tuple[int, ...]]:
+    """Return the heights and widths that the model's features may have.
+
+    A shape alone cannot tell 7 x 28 patches from 14 x 14. The convolutions show the
+    grid, and later stages halve it. Without any, square patches tile the image.
+    """
+    grids = {shape[-2:] for m, shape in shapes.items() if isinstance(m, nn.Conv2d)}
+    sides = [p for p in range(1, min(image) + 1) if image[0] % p == image[1] % p == 0]
+    if not any(h * w > 1 for h, w in grids):
+        return {(image[0] // p, image[1] // p) for p in sides}
+    return {
+        ((h + pad) // step, (w + pad) // step)
+        for h, w in grids
+        for step in (1, 2, 4, 8, 16, 32)
+        for pad in (0, step - 1)
+    }
+
+
+def _layout(layer: nn.Module, shapes: Shapes, image: tuple[int, ...]) -> Reshape | None:
+    """Work out how a layer lays out its positions, or return ``None`` if unsure."""
+    shape = shapes.get(layer, ())
+    if len(shape) not in (3, 4) or shape[0] != 1:  # pooled, or cut into windows
+        return None
+    grids = _grids(shapes, image)
+    # A linear layer acts on the last axis, so only then are channels likely to be last.
+    linear = any(isinstance(m, nn.Linear) and len(s) > 2 for m, s in shapes.items())
+    if len(shape) == 4:
+        first, last = shape[2:] in grids, shape[1:3] in grids
+        if isinstance(layer, nn.Conv2d | nn.BatchNorm2d):
+            first, last = True, False
+        if first == last and linear:
+            return None
+        if last and not first:
+            return (
+                (lambda t: t.permute(0, 3, 1, 2)) if shape[1] * shape[2] > 1 else None
+            )
+        return (lambda t: t) if shape[2] * shape[3] > 1 else None
+
+    if any(type(module).__name__ == "Unroll" for module in shapes):
+        return None  # Hiera does not keep its tokens in rows
+    axis = 2 if not linear and any(h * w == shape[2] for h, w in grids) else 1
+    fitting = [
+        (h, w) for h, w in grids if 0 <= shape[axis] - h * w <= MOST_PREFIX_TOKENS
+    ]
+    patches = max((h * w for h, w in fitting), default=0)
+    best = [(h, w) for h, w in fitting if h * w == patches]
+    if patches < 2 or len(best) > 1:
+        return None
+    return lambda t: t.movedim(axis, 2)[..., -patches:].unflatten(2, best[0])
+
+
+@torch.enable_grad()
+def _differentiate(
+    model: nn.Module, layer: nn.Module, x: Tensor, target: int | Tensor | None
+) -> tuple[Tensor, Tensor] | None:
+    """Return a layer's output and the logit's gradient there, if it depends on it."""
+    seen: list[Tensor] = []
+
+    def capture(module: nn.Module, inputs: object, output: Any) -> Any:
+        seen.append(_first(output).detach().requires_grad_())
+        features = seen[-1].clone()  # the next layer may work in place
+        return features if isinstance(output, Tensor) else (features, *output[1:])
+
+    with layer.register_forward_hook(capture):
+        logits = as_logits(model(x))
+    classes = logits.argmax(1) if target is None else torch.as_tensor(target).clone()
+    if classes.numel() not in (1, len(x)) or classes.max() >= logits.shape[1]:
+        raise ValueError(
+            f"target should be a class code below {logits.shape[1]}, or one an image."
+        )
+    if not logits.requires_grad:
+        return None
+    chosen = logits[torch.arange(len(x)), classes.flatten().long()]
+    (gradient,) = torch.autograd.grad(chosen.sum(), seen[-1], allow_unused=True)
+    return None if gradient is None else (seen[-1].detach(), gradient)
 
 
 def _rescale(maps: Tensor) -> Tensor:
     maps = maps - maps.amin((2, 3), keepdim=True)
-    return maps / maps.amax((2, 3), keepdim=True).clamp(min=1e-12)
+    return maps / maps.amax((2, 3), keepdim=True).clamp(min=torch.finfo().tiny)

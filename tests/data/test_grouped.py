@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch.utils.data import TensorDataset
@@ -89,3 +90,31 @@ def test_bad_rows_are_named():
         GroupedData([[0.0]], ["fox"], class_names=["cat"])
     with pytest.raises(ValueError, match="cannot overlap"):
         GroupedData([[0.0]], [0], [[1, 1]])
+
+
+def test_columns_whose_indexes_disagree_are_refused():
+    frame = pd.DataFrame({"a": [1.0, 2, 3], "y": [0, 1, 1], "z": [1, 0, 1]}, [7, 8, 9])
+    data, reversed_ = GroupedData(frame[["a"]], frame["y"]), frame["z"][::-1]
+    for call in (
+        lambda: GroupedData(frame[["a"]], reversed_),
+        lambda: GroupedData(frame[["a"]], frame["y"], attributes={"z": reversed_}),
+        lambda: data.regroup(reversed_),
+        lambda: data[reversed_ == 1],
+        lambda: data[[2, 1, 0]].regroup(frame["z"]),
+    ):
+        with pytest.raises(ValueError, match="different indexes"):
+            call()
+    assert data[frame["z"] == 1].x[:].tolist() == [[1], [3]]
+
+
+def test_a_split_is_matched_to_another_by_name():
+    frame = pd.DataFrame({"a": [1.0, 2, 3], "b": [4.0, 5, 6]})
+    train = GroupedData(frame, ["dog", "fox", "cat"], ["in", "out", "in"])
+    test = GroupedData(frame[["b", "a"]], ["fox", "dog", "fox"], ["out"] * 3)
+    matched = test.matched_to(train)
+    assert (matched.y.tolist(), matched.z.tolist()) == ([2, 1, 2], [1, 1, 1])
+    assert torch.equal(matched.x[:], train.x[:])
+    with pytest.raises(ValueError, match="'cat' is not one of"):
+        train.matched_to(test)
+    with pytest.raises(ValueError, match="columns are missing: b"):
+        test.with_inputs(frame.rename(columns={"b": "c"})).matched_to(train)
