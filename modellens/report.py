@@ -390,16 +390,17 @@ def _auroc(y: NDArray[np.intp], scores: Any, classes: Names) -> float | None:
     n_classes = len(classes)
     if isinstance(scores, pd.Series | pd.DataFrame):
         scores = _in_class_order(pd.DataFrame(scores), classes)
-    scores = as_array(scores).reshape(len(y), -1)
+    scores = as_array(scores).reshape(len(y), -1).astype(float)
     if n_classes == 2 and scores.shape[1] == 1:
-        scores = np.hstack([-scores.astype(float), scores])
+        scores = np.hstack([np.zeros_like(scores), scores])
     if scores.shape[1] != n_classes:
         raise ValueError(f"scores needs a column for each of the {n_classes} classes.")
     present = np.unique(y)
     if len(present) < 2:
         return None
-    positives = [1] if n_classes == 2 else present
-    return float(np.mean([roc_auc_score(y == c, scores[:, c]) for c in positives]))
+    if n_classes == 2:  # the margin ranks alike for logits and for probabilities
+        return float(roc_auc_score(y, scores[:, 1] - scores[:, 0]))
+    return float(np.mean([roc_auc_score(y == c, scores[:, c]) for c in present]))
 
 
 def _in_class_order(scores: pd.DataFrame, classes: Names) -> pd.DataFrame:

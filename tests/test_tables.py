@@ -155,6 +155,8 @@ def test_a_thousand_is_not_merged_with_one(file, recwarn, thousand):
         (("0", "1"), ("FALSE", "true")),
         (("False", "True"), ("FALSE", "TRUE")),
         (("0", "1"), (f"{0:.18e}", f"{1:.18e}")),
+        (("0E+00", "1E+00"), ("0", "1")),
+        (("1.000", "2"), ("1", "2")),
         (("1", "2"), ('"1,000"', '"2,000"')),
     ],
 )
@@ -173,7 +175,7 @@ def test_long_cells_and_wide_headers(file):
 
 
 @pytest.mark.parametrize(
-    ("encoding", "name"), [("cp1251", "кот"), ("gbk", "猫"), ("utf-16-le", "chat")]
+    ("encoding", "name"), [("cp1251", "кот"), ("gbk", "小狗"), ("utf-16-le", "chat")]
 )
 def test_another_encoding_is_pointed_out_and_can_be_named(file, capsys, encoding, name):
     path = file(f"label,prediction,subgroup\n{name},{name},a\n".encode(encoding))

@@ -167,9 +167,8 @@ class GroupedData:
         """
         if isinstance(dataset, pd.DataFrame | np.ndarray | Tensor):
             raise ValueError(
-                f"A {type(dataset).__name__} does not say which part is the label. Pass "
-                'ml.GroupedData(df[features], df["label"], df["subgroup"]), or the '
-                "name of a CSV file that lists images."
+                f"A {type(dataset).__name__} does not say which part is the label. "
+                'Pass ml.GroupedData(df[features], df["label"], df["subgroup"]).'
             )
         if labels is None:
             items = [dataset[i][1:] for i in range(len(dataset))]

@@ -38,8 +38,8 @@ def grad_cam(
 
         map = ReLU(sum over k of mean(d logit / d A_k) * A_k)
 
-    Frozen models, ``torch.no_grad`` and ``torch.inference_mode`` are fine, and the model
-    is left as it was.
+    Frozen models, ``torch.no_grad`` and ``torch.inference_mode`` are fine, and the
+    model is left as it was.
 
     Source: Selvaraju et al., "Grad-CAM", arXiv 1610.02391.
 
@@ -49,7 +49,8 @@ def grad_cam(
         target: The class code to explain, for all images or for each. Default: the
             predicted class.
         layer: The module whose output to look at. Default: a backbone's last block,
-            or else the last convolution whose output has more than one position.
+            or else the last convolution (in a transformer, the last layer norm) that
+            has several positions with a gradient.
         reshape: Turns that output into ``(n, channels, height, width)``. Channels
             first, channels last and rows of patch tokens are recognised without it.
 
@@ -71,19 +72,21 @@ def grad_cam(
         shapes = _output_shapes(model, x[:1])
         if layer is not None and layer not in shapes:
             raise ValueError("The model does not use the given layer.")
+        gradient = None
         for each in _default_layers(model) if layer is None else [layer]:
             as_maps = reshape or _layout(each, shapes, x.shape[2:])
             if as_maps and (found := _differentiate(model, each, x, target)):
                 activation, gradient = (as_maps(part).float() for part in found)
-                break
-        else:
-            raise ValueError(
-                "Grad-CAM needs a layer whose output is a grid of positions that reach "
-                "the logits. Give such a layer=, and reshape= if its layout is unusual."
-            )
-    if layer is not None and not gradient.any():
+                if gradient.any():
+                    break
+    if gradient is None:
+        raise ValueError(
+            "Grad-CAM needs a layer whose output is a grid of positions that reach the "
+            "logits. Give such a layer=, and reshape= if its layout is unusual."
+        )
+    if not gradient.any():
         warnings.warn(
-            "The logits have no gradient at this layer's positions, so the maps are "
+            "The logits have no gradient at the layer's positions, so the maps are "
             "blank. In a transformer, choose a layer before the last attention.",
             stacklevel=3,
         )
@@ -96,6 +99,8 @@ def grad_cam(
 def _default_layers(model: nn.Module) -> list[nn.Module]:
     """List the layers to try, best first."""
     layers: list[nn.Module] = [m for m in model.modules() if isinstance(m, nn.Conv2d)]
+    if len(layers) < 2:  # as in a transformer, whose convolution only embeds patches
+        layers += [m for m in model.modules() if isinstance(m, nn.LayerNorm)]
     for module in model.modules():
         if isinstance(module, Backbone):
             with suppress(AttributeError):  # not every network of timm's names one

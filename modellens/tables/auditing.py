@@ -39,10 +39,8 @@ def audit(
         The accuracy of every pair of class and subgroup, with their summaries.
 
     Example:
-        >>> table = pd.DataFrame(
-        ...     {"label": [0, 0, 1, 1], "prediction": [0, 1, 1, 1], "site": list("abab")}
-        ... )
-        >>> report = audit(table, subgroup="site")
+        >>> table = pd.DataFrame({"label": [0, 0, 1, 1], "prediction": [0, 1, 1, 1]})
+        >>> report = audit(table.assign(site=list("abab")), subgroup="site")
         >>> report.worst, report.worst_group
         (0.0, (0, 'b'))
     """

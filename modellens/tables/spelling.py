@@ -26,7 +26,7 @@ def tidy_columns(columns: Iterable[Iterable[str]]) -> dict[str, str]:
     """Map each cell to its tidy form, in which ``1.0`` is ``1``.
 
     Three zeros may mean a thousand. So ``1,000`` stays as it is, and so does a
-    ``1.000`` beside a ``1``, unless a ``0,000`` or ``0.000`` shows a decimal mark.
+    ``1.000`` beside a whole number, unless ``0,000`` or ``0.000`` shows a decimal mark.
     """
     tidied: dict[str, str] = {}
     thousands = set()
@@ -34,11 +34,12 @@ def tidy_columns(columns: Iterable[Iterable[str]]) -> dict[str, str]:
         texts = {cell: tidy(cell) for cell in cells}
         tidied |= texts
         distinct = set(texts.values())
+        beside_whole = any(map(str.isdecimal, distinct))
         for text in filter(re.compile(r"-?[1-9]\d{0,2}[.,]000").fullmatch, distinct):
             whole, mark = text[:-4], text[-4]
-            if f"0{mark}000" not in distinct and (mark == "," or whole in distinct):
+            if f"0{mark}000" not in distinct and (mark == "," or beside_whole):
                 thousands.add(text)
-                if mark == ".":
+                if mark == "." and whole in distinct:
                     message = f"{whole} and {text} may be one number, but count as two."
                     warnings.warn(message, stacklevel=3)
     return {
@@ -58,7 +59,7 @@ def spelt_alike(y: pd.Series, predicted: pd.Series) -> tuple[pd.Series, pd.Serie
         return y.map(spelling), predicted.map(spelling)
 
     def value(cell: str) -> Decimal | str:
-        number = re.fullmatch(r"-?(0|[1-9]\d*)(,000|\.\d+[eE][+-]\d{1,3})?", cell)
+        number = re.fullmatch(r"-?(0|[1-9]\d*)([.,]000|(\.\d+)?[eE][+-]\d\d)?", cell)
         return Decimal(cell.replace(",", ".")) if number else cell
 
     by_value, guessed = {value(k): k for k in labels}, {k: value(k) for k in guesses}
