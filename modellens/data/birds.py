@@ -45,7 +45,7 @@ SPECIES = {
         "|(henslow|house|vesper|song|le_conte|field)_sparrow"
         "|(warbling|philadelphia|black_capped)_vireo"
         "|(acadian|scissor_tailed|olive_sided)_flycatcher"
-        "|(partated|three_toed|red_cockaded)_woodpecker"
+        "|(pileated|three_toed|red_cockaded)_woodpecker"
         "|(ringed|white_breasted)_kingfisher|(evening|blue)_grosbeak"
         "|american_goldfinch|marsh_wren|violetear|indigo_bunting|gray_catbird"
         "|common_raven|bohemian_waxwing|bronzed_cowbird|northern_waterthrush"
