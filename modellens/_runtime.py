@@ -1,11 +1,12 @@
-"""Devices, seeds and progress bars."""
+"""Devices, seeds and progress."""
 
 import copy
 import hashlib
 import os
 import sys
+import time
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sized
 from contextlib import contextmanager
 from itertools import chain
 from typing import TypeVar
@@ -17,6 +18,8 @@ T = TypeVar("T")
 M = TypeVar("M", bound=nn.Module)
 Device = str | torch.device | None
 CPU = torch.device("cpu")
+#: How often long work reports on itself when its output is a log.
+LOG_SECONDS = 15
 
 
 def pick_device(device: Device = None) -> torch.device:
@@ -93,14 +96,30 @@ def watched() -> bool:
     """Whether to show bars: in a terminal or notebook, unless MODELLENS_PROGRESS=0."""
     if os.environ.get("MODELLENS_PROGRESS") == "0":
         return False
-    return "ipykernel" in sys.modules or sys.stderr.isatty()
+    shell = "IPython" in sys.modules and sys.modules["IPython"].get_ipython()
+    return hasattr(shell, "kernel") or sys.stderr.isatty()
 
 
-def progress(items: Iterable[T], description: str) -> Iterable[T]:
-    """Show a bar, if anybody is watching."""
-    if not watched():
+def progress(
+    items: Iterable[T], description: str, total: int | None = None
+) -> Iterable[T]:
+    """Show a bar if anybody is watching, and otherwise write a line now and then."""
+    total = len(items) if isinstance(items, Sized) else total
+    if os.environ.get("MODELLENS_PROGRESS") == "0":
         return items
+    if not watched():
+        return _logged(items, description, total)
     with warnings.catch_warnings(action="ignore"):  # without ipywidgets, text will do
         from tqdm.auto import tqdm
-    bar: Iterable[T] = tqdm(items, desc=description, leave=False)
+    bar: Iterable[T] = tqdm(items, desc=description, total=total, leave=False)
     return bar
+
+
+def _logged(items: Iterable[T], description: str, total: int | None) -> Iterator[T]:
+    start = last = time.monotonic()
+    for done, item in enumerate(items, 1):
+        yield item
+        if (now := time.monotonic()) - last >= LOG_SECONDS:
+            line = f"{description}: {done} of {total or '?'} after {now - start:.0f} s"
+            print(line, file=sys.stderr, flush=True)
+            last = now

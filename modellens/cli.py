@@ -41,6 +41,17 @@ class _Store(argparse.Action):
         setattr(args, self.dest, value)
 
 
+class _Several(argparse.Action):
+    """Stores a value, or the list of them if the option is repeated."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, args: Arguments, value: Any, *_: Any
+    ) -> None:
+        given = vars(args).setdefault("given", {}).setdefault(self.dest, [])
+        given.append(value)
+        setattr(args, self.dest, given if len(given) > 1 else value)
+
+
 class _Parser(argparse.ArgumentParser):
     """Drops no repeated option, and fails in one line."""
 
@@ -98,7 +109,7 @@ def parser() -> argparse.ArgumentParser:
         audit(f"--{column}", default=column, metavar="COLUMN", help=default)
     audit(
         "--subgroup",
-        type=lambda column: [column],
+        action=_Several,
         default="subgroup",
         metavar="COLUMN",
         help=f"repeat it for intersections; {default}",

@@ -1,4 +1,6 @@
 import sys
+from itertools import count
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -20,11 +22,20 @@ def test_an_absent_device_lists_those_present():
 def test_bars_show_only_to_someone_watching(
     monkeypatch, capsys, terminal, setting, shown
 ):
-    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
     monkeypatch.setenv("MODELLENS_PROGRESS", setting)
     assert list(progress(range(3), "Counting")) == [0, 1, 2]
     assert ("Counting" in capsys.readouterr().err) == shown
+
+
+@pytest.mark.parametrize(("setting", "steps"), [("", [2, 4]), ("0", [])])
+def test_long_work_writes_lines_to_a_log(monkeypatch, capsys, setting, steps):
+    clock = SimpleNamespace(monotonic=count(step=10).__next__)
+    monkeypatch.setattr("modellens._runtime.time", clock)
+    monkeypatch.setenv("MODELLENS_PROGRESS", setting)
+    assert list(progress(range(5), "Counting")) == [0, 1, 2, 3, 4]
+    lines = [f"Counting: {n} of 5 after {10 * n} s" for n in steps]
+    assert capsys.readouterr().err.splitlines() == lines
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

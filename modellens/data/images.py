@@ -177,7 +177,7 @@ def decode(file: Path, shape: Sequence[int]) -> NDArray[Any]:
         image = ImageOps.exif_transpose(opened)
     if image.mode.startswith(("I", "F")):  # which `convert` would clip, and not scale
         scale = 1 if image.mode == "F" else 65535
-        return _resize_floats(np.atleast_3d(image) / np.float32(scale), shape)
+        return _resize_floats(np.atleast_3d(np.asarray(image, "f4")) / scale, shape)
     if deep_colour and "transparency" not in image.info:
         values = 256 * np.asarray(image, np.float32) + _low_bytes(file)
         return _resize_floats(values / 65535, shape)
