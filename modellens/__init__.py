@@ -5,7 +5,6 @@ Names are imported when they are first used, so that the command line and
 """
 
 from importlib import import_module
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -21,6 +20,8 @@ if TYPE_CHECKING:
         studies,
         translate,
     )
+    from modellens._recipe import Recipe
+    from modellens.benchmarks import recipe, recipes
     from modellens.data import GroupedData, Task
     from modellens.experiments import FailedRunWarning, compare
     from modellens.methods import (
@@ -50,14 +51,11 @@ if TYPE_CHECKING:
         Method,
         Multitask,
         OnGroupLabels,
-        Recipe,
         Reuse,
         Run,
         WorstGroup,
         fit,
         load,
-        recipe,
-        recipes,
     )
     from modellens.metrics import evaluate
     from modellens.report import (
@@ -132,27 +130,32 @@ __all__ = [
     "studies",
     "translate",
 ]
-# Where to look for a public name that is not itself a submodule. The first two need no
-# PyTorch. "methods" precedes "data", which has a `load` of its own.
-_HOMES = (
-    "report",
-    "tables",
-    "methods",
-    "data",
-    "metrics",
-    "training",
-    "experiments",
-    "workflow",
-)
+# The module that each public name comes from. `report` and `tables` need no PyTorch.
+_EXPORTS = {
+    "_recipe": "Recipe",
+    "benchmarks": "recipe recipes",
+    "data": "GroupedData Task",
+    "experiments": "FailedRunWarning compare",
+    "methods": """
+        CAMEL CDAT DANN DFR DGMMLD EIIL ERM GEORGE IRM JTT MADA MMD PI SGDRO SUBG TOFU
+        XRM Augmented Balanced Discovering Finetune GroupDRO LfF Method Multitask
+        OnGroupLabels Reuse Run WorstGroup fit load
+    """,
+    "metrics": "evaluate",
+    "report": "GroupReport ReportWarning group_report paired_difference",
+    "tables": "audit",
+    "training": "Checkpoints Settings Trainer",
+    "workflow": "Patched patch",
+}
+_HOMES = {name: home for home, names in _EXPORTS.items() for name in names.split()}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module 'modellens' has no attribute {name!r}")
-    if find_spec(f"modellens.{name}"):
+    if name in _HOMES:
+        return getattr(import_module(f"modellens.{_HOMES[name]}"), name)
+    if name in __all__:
         return import_module(f"modellens.{name}")
-    modules = (import_module(f"modellens.{home}") for home in _HOMES)
-    return next(getattr(module, name) for module in modules if hasattr(module, name))
+    raise AttributeError(f"module 'modellens' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -5,6 +5,24 @@ from functools import wraps
 from typing import Any, TypeVar
 
 Class = TypeVar("Class", bound=type[Any])
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def former_keywords(**renamed: str) -> Callable[[Function], Function]:
+    """Let a function take its arguments under their old names, as ``current="old"``."""
+
+    def decorate(function: Any) -> Any:
+        @wraps(function)
+        def renaming(*args: Any, **keywords: Any) -> Any:
+            for current, old in renamed.items():
+                if old in keywords:
+                    keywords[current] = keywords.pop(old)
+            return function(*args, **keywords)
+
+        vars(renaming)["former_names"] = renamed
+        return renaming
+
+    return decorate
 
 
 def formerly(name: str | None = None, /, **arguments: str) -> Callable[[Class], Class]:
@@ -27,14 +45,6 @@ def formerly(name: str | None = None, /, **arguments: str) -> Callable[[Class], 
 
     def decorate(cls: Any) -> Any:
         renamed = getattr(cls, "_former_arguments", {}) | arguments
-        construct = cls.__init__
-
-        @wraps(construct)
-        def __init__(self: Any, *args: Any, **keywords: Any) -> None:
-            for current, old in renamed.items():
-                if old in keywords:
-                    keywords[current] = keywords.pop(old)
-            construct(self, *args, **keywords)
 
         def __init_subclass__(subclass: type[Any], /, **keywords: Any) -> None:
             # A default that is declared under the old name would be ignored silently.
@@ -46,7 +56,7 @@ def formerly(name: str | None = None, /, **arguments: str) -> Callable[[Class], 
                     delattr(subclass, old)
             super(cls, subclass).__init_subclass__(**keywords)
 
-        cls.__init__ = __init__
+        cls.__init__ = former_keywords(**renamed)(cls.__init__)
         cls.__init_subclass__ = classmethod(__init_subclass__)
         cls._former_arguments = renamed
         cls.former_names = renamed | ({cls.__name__: name} if name else {})

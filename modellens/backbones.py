@@ -1,39 +1,44 @@
-"""Pretrained networks that turn images into features, and a cache of those features."""
+"""Pretrained networks that turn images into features."""
 
 import copy
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from functools import cache
-from typing import Any, Self
+from functools import cache, partial
+from typing import Any, Literal, Self
 
-import safetensors.torch
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from modellens import _inference
 from modellens._digests import digest
-from modellens._files import replacing
-from modellens._runtime import device_of, seeded
+from modellens._runtime import Device, device_of, pick_device, seeded
 from modellens.data import downloads
+from modellens.data.features import FeatureCache
 from modellens.data.inputs import Inputs
 
-#: The one backbone that comes from transformers. The swap reads its patches too.
-DINOV2 = "dinov2-small"
-PATCH = 14  # pixels a side
+#: The backbones that come from transformers, with their widths. The rest are timm's.
+DINOV2 = {"dinov2-small": 384, "dinov2-base": 768}
+PATCH = 14  # the side of one of DINOv2's patches, in pixels
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+
+Output = Literal["pooled", "tokens"] | int
 
 
 class Backbone(nn.Module):
     """A pretrained network, which takes images in [0, 1] and returns their features.
 
-    A frozen one never trains. Training and evaluation compute its features once for
-    each image, and keep those of image files in the cache folder.
+    Calling it is plain float32 PyTorch. A frozen one never trains, so `encode` can
+    compute its features once for each image, and faster. `modellens.fit` and the
+    metrics do that for any model that begins with a frozen backbone.
 
     Args:
-        name: A model of timm's, such as "resnet50", or "dinov2-small".
+        name: A model of timm's, such as "resnet50", or "dinov2-small" or "dinov2-base".
         size: The side to resize images to first. By default they stay as they are.
         frozen: Whether its weights and statistics stay fixed.
         weights: Whether to download the pretrained weights, or start from random ones.
+        output: "pooled" gives a vector for each image, ``(n, width)``. "tokens" gives
+            ``(n, 1 + patches, width)``: the class token, or the mean patch in a network
+            that has none, and then the patches, row by row. A number gives what that
+            inner stage passes on: one of timm's feature maps, or a block of DINOv2.
     """
 
     mean: Tensor
@@ -46,9 +51,11 @@ class Backbone(nn.Module):
         size: int | None = None,
         frozen: bool = False,
         weights: bool = True,
+        output: Output = "pooled",
     ) -> None:
         super().__init__()
         self.name, self.size, self.frozen = name, size, frozen
+        self.output = _checked(output)
         self.network: Any = (
             copy.deepcopy(_pretrained(name)) if weights else _build(name)
         )
@@ -61,50 +68,133 @@ class Backbone(nn.Module):
 
     @property
     def width(self) -> int:
-        """The number of features."""
-        if self.name == DINOV2:
-            return self.network.config.hidden_size
-        return self.network.head_hidden_size
+        """The number of pooled features."""
+        return DINOV2.get(self.name) or self.network.head_hidden_size
 
     @property
     def cam_layer(self) -> nn.Module:
         """The last layer whose positions reach the features, for Grad-CAM."""
-        if self.name == DINOV2:
+        if self.name in DINOV2:
             return self.network.encoder.layer[-1].norm1
         last = self.network.get_submodule(self.network.feature_info[-1]["module"])
         return last.norm1 if hasattr(self.network, "cls_token") else last
 
     def train(self, mode: bool = True) -> Self:
-        """Set the mode. A frozen backbone stays in evaluation mode."""
+        """Set the mode. A frozen backbone stays in evaluation mode.
+
+        Args:
+            mode: Whether to train.
+
+        Returns:
+            The backbone itself.
+        """
         return super().train(mode and not self.frozen)
 
     def forward(self, x: Tensor) -> Tensor:
-        """Return features, ``(n, width)``."""
-        with _fast(x.device, enabled=self.frozen):
-            output = self.network(self.prepare(x))
-        return (output.pooler_output if self.name == DINOV2 else output).float()
+        """Run the network.
+
+        Args:
+            x: Images in [0, 1], ``(n, channels, height, width)``.
+
+        Returns:
+            The features that ``output`` names.
+        """
+        return self._features(x, self.output)[self.output]
 
     def prepare(self, x: Tensor) -> Tensor:
-        """Resize and normalise images as the network expects."""
+        """Resize and normalise images as the network expects.
+
+        Args:
+            x: Images in [0, 1].
+
+        Returns:
+            What the pretrained network takes.
+        """
         x = x if self.size is None else resize(x, (self.size, self.size))
         return ((x - self.mean) / self.std).contiguous(
             memory_format=torch.channels_last
         )
 
-    def encode(self, x: Inputs, device: torch.device) -> Inputs:
-        """Return the features of images, or of their copies, computing each once."""
-        key = (self.name, self.size, self.fingerprint, device.type, _has_bfloat16())
+    def encode(
+        self, x: Inputs, device: Device = None, output: Output | None = None
+    ) -> Inputs:
+        """Compute a frozen backbone's features, once for each image.
 
-        @cache
-        def placed() -> nn.Module:
-            return self if device_of(self) == device else copy.deepcopy(self).to(device)
+        Pooled features stay in memory, and those of image files in the cache folder
+        too. Tokens and inner stages are large, so they are read from that folder as
+        they are needed. A pass for tokens yields the pooled features as well: ask for
+        the tokens first, and the image goes through the network only once.
 
-        @torch.no_grad()
-        def compute(images: Tensor) -> Tensor:
-            features = placed()(images.flatten(0, -4).to(device))
-            return features.cpu().unflatten(0, images.shape[:-3])
+        Args:
+            x: Images, or several copies of each, ``(n, k, channels, height, width)``.
+            device: Where to run the network.
+            output: Which features, if not the backbone's own ``output``.
 
-        return x.encoded(key, _remembered(compute, key) if x.on_disk else compute)
+        Returns:
+            Inputs with a row for each row of ``x``.
+        """
+        return self.cache(device, output).encode(x)
+
+    def cache(
+        self, device: Device = None, output: Output | None = None
+    ) -> FeatureCache:
+        """Open the cache behind `encode`, which can also be called on a batch.
+
+        Args:
+            device: Where to run the network for images that the cache lacks.
+            output: Which features, if not the backbone's own ``output``.
+
+        Returns:
+            A function from images to their features, on the CPU.
+        """
+        if not self.frozen:
+            raise ValueError("Only a frozen backbone's features can be cached.")
+        where = pick_device(device)
+        wanted = self.output if output is None else _checked(output)
+        ready = cache(partial(self._for_inference, where, wanted))
+
+        def compute(images: Tensor) -> dict[Output, Tensor]:
+            if wanted == "pooled":  # through `forward`, which a subclass may replace
+                return {wanted: ready()(images)}
+            return ready()._features(images, wanted)
+
+        arithmetic = where.type, _inference.precision(where), torch.__version__
+        key = type(self), self.name, self.size, self.fingerprint, arithmetic
+        run = partial(_inference.in_chunks, compute, device=where, side=self.size)
+        return FeatureCache(digest(key), wanted, run)
+
+    def _features(self, x: Tensor, output: Output) -> dict[Output, Tensor]:
+        """Return some features, with any others that the same pass yields."""
+        network, x = self.network, self.prepare(x)
+        if self.name in DINOV2:
+            if isinstance(output, int):
+                states = network(x, output_hidden_states=True).hidden_states
+                return {output: states[1:][output]}
+            tokens = network(x).last_hidden_state
+            return {output: tokens, "pooled": tokens[:, 0]}
+        if output == "pooled":
+            return {output: network(x)}
+        if isinstance(output, int):
+            (stage,) = network.forward_intermediates(
+                x, indices=[output], stop_early=True, intermediates_only=True
+            )
+            return {output: stage}
+        last = network.forward_features(x)
+        return {output: _tokens(network, last), "pooled": network.forward_head(last)}
+
+    def _for_inference(self, device: torch.device, output: Output) -> Self:
+        """Return the backbone on a device, in the form that runs fastest there."""
+        if device.type != "cpu" and device_of(self) == device and output == self.output:
+            return self
+        fast = copy.deepcopy(self).to(device)
+        fast.output = output
+        if device.type == "cpu":
+            _inference.pack_weights(fast)
+        if self.name in DINOV2 and output == "pooled":
+            # Only the class token is read, so the last block's MLP can skip the rest.
+            last = fast.network.encoder.layer[-1].mlp
+            last.register_forward_pre_hook(lambda _, given: given[0][:, :1])
+        return fast
 
 
 def resize(x: Tensor, size: tuple[int, ...]) -> Tensor:
@@ -114,53 +204,26 @@ def resize(x: Tensor, size: tuple[int, ...]) -> Tensor:
     return F.interpolate(x, size, mode="bilinear", antialias=size[0] < x.shape[-2])
 
 
-@torch.no_grad()
-def dinov2_patches(x: Tensor, grid: int) -> Tensor:
-    """Return DINOv2's features for a grid of patches, ``(n, patches, width)``."""
-    backbone = _patch_reader(grid, x.device)
-    with _fast(x.device):
-        tokens = backbone.network(backbone.prepare(x)).last_hidden_state
-    return tokens[:, 1:].float()
+def _checked(output: Output) -> Output:
+    if output not in ("pooled", "tokens") and not isinstance(output, int):
+        raise ValueError(
+            f"Unknown output {output!r}. Choose pooled, tokens or a stage's number."
+        )
+    return output
 
 
-@cache
-def _patch_reader(grid: int, device: torch.device) -> Backbone:
-    return Backbone(DINOV2, size=PATCH * grid, frozen=True).to(device)
+def _tokens(network: Any, last: Tensor) -> Tensor:
+    """Lay out a timm model's last feature map as a summary token and the patches."""
+    if last.ndim == 4:
+        channels_last = getattr(network, "output_fmt", "NCHW") == "NHWC"
+        last = last.flatten(1, 2) if channels_last else last.flatten(2).mT
+    extra = getattr(network, "num_prefix_tokens", 0)  # the class token and registers
+    summary = last[:, :1] if extra else last.mean(1, keepdim=True)
+    return torch.cat([summary, last[:, extra:]], dim=1)
 
 
 def _fingerprint(backbone: Any, *_: object) -> None:
     backbone.fingerprint = digest(backbone.state_dict()) if backbone.frozen else None
-
-
-def _remembered(
-    compute: Callable[[Tensor], Tensor], key: object
-) -> Callable[[Tensor], Tensor]:
-    """Keep each batch's features in a file that is named for the batch's content."""
-
-    def recall(images: Tensor) -> Tensor:
-        name = digest(key, torch.__version__, images)
-        path = downloads.cache_folder() / "features" / f"{name}.safetensors"
-        if not path.exists():
-            content = safetensors.torch.save({"features": compute(images).contiguous()})
-            with replacing(path) as file:
-                file.write(content)
-        return safetensors.torch.load(path.read_bytes())["features"]
-
-    return recall
-
-
-@cache
-def _has_bfloat16() -> bool:
-    # Older versions of PyTorch cannot tell.
-    capabilities: Any = getattr(torch.cpu, "get_capabilities", dict)()
-    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
-
-
-def _fast(device: torch.device, enabled: bool = True) -> AbstractContextManager[object]:
-    """Use 16-bit arithmetic on a CPU that has it, where it is over twice as fast."""
-    if enabled and device.type == "cpu" and _has_bfloat16():
-        return torch.autocast("cpu")
-    return nullcontext()
 
 
 @cache
@@ -171,20 +234,21 @@ def _pretrained(name: str) -> nn.Module:
 
 def _build(name: str, weights: bool = False) -> nn.Module:
     # Both libraries are slow to import, and most of the book needs neither.
-    if name == DINOV2:
+    if width := DINOV2.get(name):
         from transformers import Dinov2Config, Dinov2Model
 
         if not weights:
-            small = Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518)
-            return Dinov2Model(small)
+            sizes: Any = {"hidden_size": width, "num_attention_heads": width // 64}
+            return Dinov2Model(Dinov2Config(**sizes, image_size=518))
         with downloads.quiet_hub():
-            return Dinov2Model.from_pretrained(f"facebook/{DINOV2}")
+            return Dinov2Model.from_pretrained(f"facebook/{name}")
 
     import timm
 
     if not timm.is_model(name):
         raise ValueError(
-            f"Unknown backbone {name!r}. Choose {DINOV2}, or one of timm.list_models()."
+            f"Unknown backbone {name!r}. Choose {', '.join(DINOV2)}, or one of "
+            "timm.list_models()."
         )
     with downloads.quiet_hub():
         network = timm.create_model(name, pretrained=weights, num_classes=0)

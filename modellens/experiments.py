@@ -5,29 +5,29 @@ import shutil
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import joblib
 import pandas as pd
-from torch import nn
 
 from modellens import _storage
 from modellens._digests import digest
 from modellens._names import Profile, check_name
+from modellens._recipe import Recipe
 from modellens._runtime import Device, pick_device
+from modellens.benchmarks import recipe
+from modellens.benchmarks.base import Measure, Split, Trial
 from modellens.data import GroupedData, Task
-from modellens.methods import Recipe, Run, recipe
+from modellens.methods import Method, Run
 from modellens.metrics import cluster_quality, evaluate
-from modellens.training.checkpoints import Checkpoints, Keep, describe
+from modellens.training.checkpoints import Checkpoints, Keep
+from modellens.training.description import describe
 from modellens.translate import Translator
 
-Split = Literal["test", "dev", "val"]
-#: Takes further figures of a trained model, given the task and the split to score.
-Measure = Callable[[nn.Module, Task, GroupedData, Device], Mapping[str, float]]
 Row = dict[str, Any]
 
 # Training seeds PyTorch's global generator, so runs cannot share a process at once.
@@ -35,23 +35,21 @@ _ONE_AT_A_TIME = threading.RLock()
 
 
 class FailedRunWarning(UserWarning):
-    """A run of a sweep failed. Its row has the reason, in the column ``error``."""
+    """A run of a sweep failed. Its row has the reason, in the column ``error``.
 
-
-@dataclass(frozen=True)
-class Trial:
-    """One recipe on one task, to be run with every seed."""
-
-    task: Task
-    method: str
-    recipe: Recipe
-    #: Further columns, which say what sets this trial apart from the others.
-    notes: Mapping[str, object] = field(default_factory=dict)
+    Example:
+        >>> import modellens as ml
+        >>> task = ml.data.mnist_correlation(profile="smoke")
+        >>> with warnings.catch_warnings(action="ignore", category=FailedRunWarning):
+        ...     table = compare(task, ["erm"], grid={"lr": [0.01, 1e30]})
+        >>> table["error"].notna().tolist()
+        [False, True]
+    """
 
 
 def compare(
     task: Task,
-    methods: Sequence[str] | Mapping[str, Recipe],
+    methods: Sequence[str | Method | Recipe] | Mapping[str, str | Method | Recipe],
     *,
     seeds: Sequence[int] = (0,),
     grid: Mapping[str, Sequence[object]] | None = None,
@@ -70,7 +68,9 @@ def compare(
 
     Args:
         task: The data.
-        methods: Names such as "erm" and "camel", or recipes under names of your own.
+        methods: Any mixture of names such as "camel", methods and recipes. A method
+            gets the network and settings of the task's "erm" recipe. Methods and
+            recipes are listed under their class's name, or a dictionary's keys.
         seeds: The training seeds.
         grid: Values to try, by the names that `Recipe.vary` takes. Each method runs
             with every combination of those that it has.
@@ -81,27 +81,63 @@ def compare(
             ``parallel_config`` decides, which can also name a Dask cluster.
         checkpoints: A folder that every process can reach. Finished runs are kept there
             and skipped the next time, and unfinished ones resume.
+
+    Returns:
+        A row for each method, combination of the grid and seed.
+
+    Example:
+        >>> import modellens as ml
+        >>> task = ml.data.mnist_correlation(profile="smoke")
+        >>> compare(task, ["erm", ml.GroupDRO(step_size=0.1)])["method"].tolist()
+        ['erm', 'GroupDRO']
     """
-    if isinstance(methods, str):
-        methods = [methods]
-    if not isinstance(methods, Mapping):
-        methods = {name: recipe(name, task, profile=profile) for name in methods}
-    if not methods or not seeds:
+    recipes = _recipes(task, methods, profile)
+    if not recipes or not seeds:
         raise ValueError("compare needs at least one method and one seed.")
     grid = grid or {}
-    known = dict.fromkeys(name for each in methods.values() for name in each.arguments)
+    known = dict.fromkeys(name for each in recipes.values() for name in each.arguments)
     for name, values in grid.items():
         check_name("argument", name, known)
         if isinstance(values, str) or not len(values):
             raise ValueError(f"The grid needs a list of values for {name}.")
     trials = []
-    for name, each in methods.items():
+    for name, each in recipes.items():
         own = {key: values for key, values in grid.items() if key in each.arguments}
         for values in product(*own.values()):
             changes = dict(zip(own, values, strict=True))
             trials.append(Trial(task, name, each.vary(**changes), changes))
     table = sweep(trials, seeds, split, None, device, jobs, checkpoints)
     return table.assign(profile=profile or task.profile)
+
+
+def _recipes(task: Task, methods: Any, profile: Profile | None) -> dict[str, Recipe]:
+    """Turn what `compare` takes into recipes, each under a name of its own."""
+
+    def as_recipe(given: object) -> Recipe:
+        if isinstance(given, str):
+            return recipe(given, task, profile=profile)
+        if isinstance(given, Method):
+            usual = recipe("erm", task, profile=profile)
+            return replace(usual, method=given, select=None)
+        if isinstance(given, Recipe):
+            return given
+        raise TypeError(
+            f"A method is a name, an object such as ERM() or a Recipe, not {given!r}."
+        )
+
+    if isinstance(methods, Mapping):
+        return {name: as_recipe(given) for name, given in methods.items()}
+    named: dict[str, Recipe] = {}
+    for given in [methods] if isinstance(methods, str | Method | Recipe) else methods:
+        each = as_recipe(given)
+        name = given if isinstance(given, str) else type(each.method).__name__
+        if name in named and not isinstance(given, str):
+            raise ValueError(
+                f"Two methods would be listed as {name}. Pass a dictionary, with a "
+                "name for each."
+            )
+        named[name] = each
+    return named
 
 
 def sweep(
@@ -112,20 +148,20 @@ def sweep(
     device: Device | Sequence[Device],
     jobs: int | None,
     checkpoints: Keep,
+    *,
+    keep_runs: bool = False,
 ) -> pd.DataFrame:
-    """Run every trial with every seed, through joblib. See `compare`."""
+    """Run every trial with every seed, through joblib. See `compare`.
+
+    ``keep_runs`` adds each `Run` in the column ``run``, for a caller that needs all the
+    models. The first failure then ends the sweep.
+    """
     runs = dict(enumerate(product(trials, seeds)))
     for trial, _ in runs.values():
         splits = ["test", "val"] + (["dev"] if trial.task.dev else [])
         check_name("split", split, splits)
 
-    # Runs that need the same translator go to one worker, which fits it once.
-    batches: dict[object, list[int]] = {}
-    for number, (trial, seed) in runs.items():
-        translator = trial.recipe.translator
-        key = number if translator is None else (id(trial.task), repr(translator), seed)
-        batches.setdefault(key, []).append(number)
-    shares = list(batches.values())
+    shares = _shares(runs)
     if isinstance(device, list | tuple):
         devices, jobs = list(device), jobs or len(device)
         turns = (shares[i :: len(devices)] for i in range(len(devices)))
@@ -136,18 +172,38 @@ def sweep(
     where = None if checkpoints is None else Checkpoints.of(checkpoints)
     # Arrays stay as they are: joblib would hand them over read-only.
     finished = joblib.Parallel(jobs, max_nbytes=None)(
-        joblib.delayed(Worker(split, measure, each, where))({n: runs[n] for n in share})
+        joblib.delayed(Worker(split, measure, each, where, keep_runs))(
+            {number: runs[number] for number in share}
+        )
         for share, each in zip(shares, devices, strict=True)
     )
     outcomes = {n: outcome for share in finished for n, outcome in share.items()}
     if all(isinstance(outcome, Exception) for outcome in outcomes.values()):
         raise outcomes[0]
     table = pd.DataFrame(_row(*runs[n], split, outcomes[n]) for n in runs)
-    described = ({"recipe": repr(t.recipe), **t.notes} for t, _ in runs.values())
+    described = ({"recipe": t.recipe.key, **t.notes} for t, _ in runs.values())
     return table.assign(**pd.DataFrame(described))
 
 
-def figures(run: Run, task: Task, data: GroupedData, device: Device) -> Row:
+def _shares(runs: Mapping[int, tuple[Trial, int]]) -> list[list[int]]:
+    """Bundle the runs that need the same translator, so that it is fitted only once.
+
+    They go first. They take longest, and a translator's pass through a backbone leaves
+    the features that the other runs need in the cache.
+    """
+    translating: dict[object, list[int]] = {}
+    others = []
+    for number, (trial, seed) in runs.items():
+        translator = trial.recipe.translator
+        if translator is None or translator.fitted:
+            others.append([number])
+        else:
+            key = id(trial.task), repr(translator), seed
+            translating.setdefault(key, []).append(number)
+    return [*translating.values(), *others]
+
+
+def _figures(run: Run, task: Task, data: GroupedData, device: Device) -> Row:
     """Return what a results table says of a trained model, scored on some data."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "These groups")  # the row has a gap for each
@@ -172,8 +228,11 @@ def figures(run: Run, task: Task, data: GroupedData, device: Device) -> Row:
     }
 
 
-def heading(trial: Trial, seed: int, split: Split) -> Row:
-    """Return the columns that say what ran."""
+def _row(trial: Trial, seed: int, split: Split, outcome: Row | Exception) -> Row:
+    if isinstance(outcome, Exception):
+        outcome = {"error": f"{type(outcome).__name__}: {outcome}"}
+        message = f"{trial.method} failed with seed {seed}. {outcome['error']}"
+        warnings.warn(message, FailedRunWarning, stacklevel=2)
     task = trial.task
     return {
         "dataset": task.name,
@@ -183,15 +242,8 @@ def heading(trial: Trial, seed: int, split: Split) -> Row:
         "method": trial.method,
         "translator": trial.recipe.translator_name,
         "seed": seed,
+        **outcome,
     }
-
-
-def _row(trial: Trial, seed: int, split: Split, outcome: Row | Exception) -> Row:
-    if isinstance(outcome, Exception):
-        outcome = {"error": f"{type(outcome).__name__}: {outcome}"}
-        message = f"{trial.method} failed with seed {seed}. {outcome['error']}"
-        warnings.warn(message, FailedRunWarning, stacklevel=2)
-    return heading(trial, seed, split) | outcome
 
 
 @dataclass(eq=False)  # Dask hashes what it is given to call
@@ -202,6 +254,7 @@ class Worker:
     measure: Measure | None
     device: Device
     checkpoints: Checkpoints | None
+    keep_runs: bool = False
     #: Fitted translators and their seconds, by what they were fitted from.
     translators: dict[str, tuple[Translator, float]] = field(default_factory=dict)
 
@@ -214,16 +267,22 @@ class Worker:
             pick_device(self.device)
             for number, (trial, seed) in runs.items():
                 try:
-                    outcomes[number] = self._recall(trial.task, trial.recipe, seed)
+                    outcomes[number] = self._recall(trial, seed)
                 except Exception as error:
+                    if self.keep_runs:
+                        raise
                     outcomes[number] = error
         self.translators.clear()
         return outcomes
 
-    def _recall(self, task: Task, recipe: Recipe, seed: int) -> Row:
+    def _recall(self, trial: Trial, seed: int) -> Row:
         """Return a run's kept figures, or else run it and keep them."""
+        task, recipe = trial.task, trial.recipe
         if self.checkpoints is None:
             return self._run(task, recipe, seed, None)
+        if self.keep_runs:  # a finished model comes back from its last checkpoint
+            folder = f"{trial.method}-{recipe.settings.weight_decay:g}"
+            return self._run(task, recipe, seed, self.checkpoints.within(folder))
         splits = (task.train, task.val, getattr(task, self.split))
         untrained = recipe.network(task.train, seed=seed)
         key = digest(describe((splits, recipe, untrained, seed, self.measure)))
@@ -245,9 +304,10 @@ class Worker:
         data = getattr(task, self.split)
         further = self.measure(run.model, task, data, device) if self.measure else {}
         return {
-            **figures(run, task, data, device),
+            **_figures(run, task, data, device),
             **further,
             "seconds": round(seconds, 1),
+            **({"run": run} if self.keep_runs else {}),
         }
 
     def _fitted(

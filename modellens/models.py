@@ -17,6 +17,7 @@ __all__ = [
     "Classifier",
     "camel_cnn",
     "linear",
+    "mlp",
     "pretrained",
     "small_cnn",
     "text_cnn",
@@ -31,6 +32,10 @@ class Classifier(nn.Module):
 
     Any module that returns logits can be trained. Wrap its two halves in this class,
     or name them ``encoder`` and ``head``, to use DFR, CDAT or a probe as well.
+
+    Args:
+        encoder: Takes a batch of inputs to their features, ``(n, width)``.
+        head: Takes those to a logit for each class.
     """
 
     def __init__(self, encoder: nn.Module, head: nn.Linear) -> None:
@@ -39,7 +44,14 @@ class Classifier(nn.Module):
         self.head = head
 
     def forward(self, x: Tensor) -> Tensor:
-        """Return logits, ``(n, classes)``."""
+        """Run the encoder and the head.
+
+        Args:
+            x: A batch of inputs.
+
+        Returns:
+            Logits, ``(n, classes)``.
+        """
         logits: Tensor = self.head(self.encoder(x))
         return logits
 
@@ -61,29 +73,20 @@ def with_features(model: nn.Module, user: str) -> Classifier:
     return cast(Classifier, model)
 
 
+def backbone_parameters(model: nn.Module) -> list[nn.Parameter]:
+    """Return the weights of a model's backbones, or else those of its encoders."""
+    parts: list[nn.Module] = [m for m in model.modules() if isinstance(m, Backbone)]
+    classifiers = filter(has_features, model.modules())
+    parts = parts or [each.get_submodule("encoder") for each in classifiers]
+    return [weight for part in parts for weight in part.parameters()]
+
+
 def with_new_head(model: nn.Module, classes: int, seed: int, user: str) -> Classifier:
     """Return a copy of a model's encoder, under an untrained head for another task."""
     model = with_features(model, user)
     with seeded(seed):
         head = nn.Linear(model.head.in_features, classes)
-    frozen = frozen_backbone(model)  # which never changes, and so can be shared
-    encoder = copy.deepcopy(model.encoder, {id(frozen): frozen})
-    return Classifier(encoder, head.to(device_of(model)))
-
-
-def frozen_backbone(model: nn.Module) -> Backbone | None:
-    """Return the frozen backbone that a model begins with, if it begins with one."""
-    if isinstance(model, nn.ModuleList):  # models side by side, which may share one
-        shared = {frozen_backbone(each) for each in model}
-        return shared.pop() if len(shared) == 1 else None
-    while isinstance(model, Classifier | nn.Sequential):
-        model = next(model.children(), nn.Identity())
-    return model if isinstance(model, Backbone) and model.frozen else None
-
-
-def replaced(model: nn.Module, part: nn.Module, by: nn.Module) -> nn.Module:
-    """Return a copy of a model, with one of its parts replaced."""
-    return copy.deepcopy(model, {id(part): by})
+    return Classifier(copy.deepcopy(model.encoder), head.to(device_of(model)))
 
 
 Builder = TypeVar("Builder", bound=Callable[..., Classifier])
@@ -118,10 +121,20 @@ def pretrained(
     weights: bool = True,
     seed: int = 0,
 ) -> Classifier:
-    """Build a classifier on a pretrained `Backbone`, which has the same arguments.
+    """Build a classifier on a pretrained `Backbone`. Frozen features are standardised.
 
-    Frozen features are standardised. ``hidden`` adds a dense layer of that width to the
-    encoder, for methods that must train an encoder when the backbone is frozen.
+    Args:
+        data: Gives the number of classes.
+        backbone: A model of timm's, or "dinov2-small" or "dinov2-base".
+        size: The side to resize images to first. By default they stay as they are.
+        frozen: Whether the backbone stays fixed, so that each image is encoded once.
+        hidden: Adds a dense layer of this width to the encoder, for methods that must
+            train an encoder when the backbone is frozen.
+        weights: Whether to download the pretrained weights, or start from random ones.
+        seed: Sets the first weights of everything else.
+
+    Returns:
+        The network, with an untrained head.
     """
     _channels(data)
     with seeded(seed):
@@ -138,7 +151,12 @@ def pretrained(
 def small_cnn(data: GroupedData, *, seed: int = 0) -> Classifier:
     """Build the book's network: three convolutions and 64 features.
 
-    The data gives the image size and the number of classes.
+    Args:
+        data: Gives the shape of an input, and the number of classes.
+        seed: Sets the first weights.
+
+    Returns:
+        The untrained network.
     """
 
     def block(inputs: int, outputs: int, kernel: int, pool: bool) -> nn.Sequential:
@@ -160,7 +178,15 @@ def small_cnn(data: GroupedData, *, seed: int = 0) -> Classifier:
 
 @_rebuildable
 def camel_cnn(data: GroupedData, *, seed: int = 0) -> Classifier:
-    """Build the network that Goel et al. train on MNIST-Correlation."""
+    """Build the network that Goel et al. train on MNIST-Correlation.
+
+    Args:
+        data: Gives the shape of an input, and the number of classes.
+        seed: Sets the first weights.
+
+    Returns:
+        The untrained network.
+    """
 
     def block(inputs: int, outputs: int) -> nn.Sequential:
         return nn.Sequential(
@@ -182,6 +208,13 @@ def tiny_cnn(data: GroupedData, *, seed: int = 0) -> Classifier:
     """Build a network of two strided convolutions, a few times faster than the small.
 
     It suits methods with many stages.
+
+    Args:
+        data: Gives the shape of an input, and the number of classes.
+        seed: Sets the first weights.
+
+    Returns:
+        The untrained network.
     """
     with seeded(seed):
         convolutions = nn.Sequential(
@@ -195,7 +228,15 @@ def tiny_cnn(data: GroupedData, *, seed: int = 0) -> Classifier:
 
 @_rebuildable
 def tofu_cnn(data: GroupedData, *, seed: int = 0) -> Classifier:
-    """Build the network that Bao et al. train on coloured MNIST."""
+    """Build the network that Bao et al. train on coloured MNIST.
+
+    Args:
+        data: Gives the shape of an input, and the number of classes.
+        seed: Sets the first weights.
+
+    Returns:
+        The untrained network.
+    """
     with seeded(seed):
         convolutions = nn.Sequential(
             nn.Conv2d(_channels(data), 32, 3),
@@ -225,7 +266,17 @@ class Phrases(nn.Module):
 def text_cnn(
     data: GroupedData, *, seed: int = 0, filters: int = 32, dropout: float = 0.0
 ) -> Classifier:
-    """Build a convolutional network for texts that are rows of token vectors."""
+    """Build a convolutional network for texts that are rows of token vectors.
+
+    Args:
+        data: Gives the shape of an input, and the number of classes.
+        seed: Sets the first weights.
+        filters: How many phrases of each length it detects.
+        dropout: The share of inputs, and of features, that training drops.
+
+    Returns:
+        The untrained network.
+    """
     shape = data.x.shape
     if len(shape) != 3 or shape[1] < 5:
         raise ValueError(
@@ -239,15 +290,49 @@ def text_cnn(
 
 
 def tofu_text_cnn(data: GroupedData, *, seed: int = 0) -> Classifier:
-    """Build `text_cnn` at the size that Bao et al. use."""
+    """Build `text_cnn` at the size that Bao et al. use.
+
+    Args:
+        data: Gives the shape of an input, and the number of classes.
+        seed: Sets the first weights.
+
+    Returns:
+        The untrained network.
+    """
     return text_cnn(data, seed=seed, filters=300, dropout=0.3)
 
 
 @_rebuildable
 def linear(data: GroupedData, *, seed: int = 0) -> Classifier:
-    """Build a linear classifier, for inputs that are already features."""
+    """Build a linear classifier, for inputs that are already features.
+
+    Args:
+        data: Gives the shape of an input, and the number of classes.
+        seed: Sets the first weights.
+
+    Returns:
+        The untrained network.
+    """
     with seeded(seed):
         return Classifier(nn.Flatten(), nn.Linear(data.x[0].numel(), data.n_classes))
+
+
+@_rebuildable
+def mlp(data: GroupedData, *, seed: int = 0, hidden: int = 64) -> Classifier:
+    """Build a network with one hidden layer, for methods that must train an encoder.
+
+    Args:
+        data: Gives the shape of an input, and the number of classes.
+        seed: Sets the first weights.
+        hidden: The width of that layer.
+
+    Returns:
+        The untrained network.
+    """
+    with seeded(seed):
+        dense = nn.Linear(data.x[0].numel(), hidden)
+        encoder = nn.Sequential(nn.Flatten(), dense, nn.ReLU())
+        return Classifier(encoder, nn.Linear(hidden, data.n_classes))
 
 
 def _channels(data: GroupedData) -> int:

@@ -1,13 +1,15 @@
 import copy
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import pytest
 import torch
 
 import modellens as ml
+from modellens import backbones
 from modellens.backbones import Backbone
-from modellens.data import read_images
+from modellens.data import downloads, read_images
+from modellens.translate import swap
 
 small = partial(ml.models.pretrained, backbone="test_resnet", weights=False)
 FEW = ml.Settings(steps=6, checks=2, batch_size=16)
@@ -16,9 +18,9 @@ FEW = ml.Settings(steps=6, checks=2, batch_size=16)
 @pytest.fixture
 def seen(monkeypatch):
     """The number of images in each pass through any backbone."""
-    sizes, forward = [], Backbone.forward
+    sizes, prepare = [], Backbone.prepare
     monkeypatch.setattr(
-        Backbone, "forward", lambda b, x: sizes.append(len(x)) or forward(b, x)
+        Backbone, "prepare", lambda b, x: sizes.append(len(x)) or prepare(b, x)
     )
     return sizes
 
@@ -27,9 +29,7 @@ def test_frozen_features_are_computed_once_for_originals_and_copies(seen, same_w
     task = ml.data.waterbirds(profile="smoke")
     model, camel = small(task.train, frozen=True), ml.CAMEL(ml.translate.Counterparts())
     run = ml.fit(model, task.train, camel, val=task.val, settings=FEW)
-    assert (
-        sum(seen) == 3 * len(task.train) + len(task.val) + 3
-    )  # and one to find shapes
+    assert sum(seen) == 3 * len(task.train) + len(task.val)
     seen.clear()
     ml.fit(model, task.train, replace(camel, weight=1.0), val=task.val, settings=FEW)
     outputs = ml.metrics.logits(run.model, task.val[5:50])
@@ -56,6 +56,86 @@ def test_the_cache_on_disk_tells_weights_sizes_and_images_apart(
     assert not torch.equal(resized := encode(backbone), first)
     backbone.load_state_dict(Backbone("test_resnet", weights=False).state_dict())
     assert not torch.equal(encode(backbone), resized)
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "output", "shape"),
+    [
+        ("test_resnet", 64, "pooled", (96,)),
+        ("test_resnet", 64, "tokens", (1 + 2 * 2, 96)),
+        ("test_resnet", 64, 2, (48, 8, 8)),
+        ("test_vit", 160, "tokens", (1 + 10 * 10, 64)),
+        ("dinov2-small", 42, "pooled", (384,)),
+        ("dinov2-small", 42, "tokens", (1 + 3 * 3, 384)),
+        ("dinov2-small", 42, 3, (1 + 3 * 3, 384)),
+    ],
+)
+def test_encoding_gives_what_the_plain_module_does(birds, name, size, output, shape):
+    backbone = Backbone(name, size=size, frozen=True, weights=False, output=output)
+    x = birds.test.x.take(slice(5))
+    encoded, plain = backbone.encode(x, "cpu")[:], backbone(x[:])
+    assert encoded.shape == (5, *shape)
+    assert plain.dtype == encoded.dtype == torch.float32
+    assert (encoded - plain).norm() < 0.03 * plain.norm()  # some CPUs use bfloat16
+
+
+def test_tokens_stay_on_disk_and_a_damaged_file_is_made_anew(birds, seen):
+    backbone = Backbone("test_resnet", frozen=True, weights=False)
+    before = set((downloads.cache_folder() / "features").glob("*-tokens/*"))
+    tokens = backbone.encode(birds.test.x.take(slice(4)), "cpu", "tokens")
+    first = tokens[:]
+    files = set((downloads.cache_folder() / "features").glob("*-tokens/*")) - before
+    assert (len(files), sum(seen), tokens.kind) == (4, 4, "tokens")
+    min(files).write_bytes(min(files).read_bytes()[:-9] + b"different")
+    assert torch.allclose(tokens[:], first, atol=0.01)
+    assert sum(seen) == 5
+
+
+def test_an_image_passes_once_for_both_its_features_and_its_mask(seen, monkeypatch):
+    untrained = Backbone("dinov2-small", weights=False).network
+    untrained.encoder.layer = untrained.encoder.layer[:1]
+    monkeypatch.setattr(backbones, "_pretrained", lambda name: untrained)
+    monkeypatch.setattr(swap, "_dinov2", cache(swap._dinov2.__wrapped__))
+    task = ml.data.waterbirds(profile="smoke")
+    splits = {k: getattr(task, k).balanced(2) for k in ("train", "val", "test")}
+    task = replace(task, **splits)
+    erm, camel = (ml.recipe(k, task, profile="quick") for k in ("erm", "camel"))
+    ml.compare(task, [erm.vary(steps=2), camel.vary(steps=2, scenes=2)], device="cpu")
+    assert sum(seen) == 3 * 8 + 2 * 8  # the splits, and two copies of one of them
+
+
+def test_a_backbone_can_have_its_own_learning_rate(birds):
+    """Adam's first step moves each weight by its learning rate."""
+    model = small(birds.train)
+    one = ml.Settings(steps=1, weight_decay=0, schedule="constant", lr=0.1)
+    run = ml.fit(model, birds.train, ml.ERM(), settings=replace(one, backbone_lr=1e-3))
+    for part, rate in (("encoder", 1e-3), ("head", 0.1)):
+        before, after = (getattr(m, part).parameters() for m in (model, run.model))
+        moves = [(a - b).abs().max().item() for a, b in zip(before, after, strict=True)]
+        assert max(moves) == pytest.approx(rate, rel=0.01)
+    frozen = small(birds.train, frozen=True)
+    with pytest.raises(ValueError, match="or it is frozen"):
+        ml.fit(frozen, birds.train, ml.ERM(), settings=replace(one, backbone_lr=1e-3))
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_augmentation_sees_each_training_batch_and_follows_the_seed(
+    birds, same_weights, frozen
+):
+    shapes, model = [], small(birds.train, frozen=frozen)
+
+    def noisy(x):
+        shapes.append(x.shape)
+        return x + torch.rand_like(x) / 10
+
+    def fit(augment):
+        options = {"val": birds.val, "settings": FEW, "select": "last"}
+        return ml.fit(model, birds.train, ml.ERM(), augment=augment, **options).model
+
+    first = fit(noisy)
+    assert shapes == [(16, 3, 32, 32)] * 6
+    assert same_weights(fit(noisy), first)
+    assert not same_weights(fit(None), first)
 
 
 def test_translations_of_image_files_are_stored_once_as_bytes(tmp_path, picture):

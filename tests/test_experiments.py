@@ -87,3 +87,20 @@ def test_a_study_runs():
     assert set(runs["command"]) == {
         "modellens study correlation --seeds 0 --profile smoke"
     }
+
+
+def test_names_methods_and_recipes_in_one_list(points):
+    own = ml.Recipe(ml.Balanced(), ml.Settings(steps=3), ml.models.linear)
+    table = ml.compare(
+        points, ["erm", ml.GroupDRO(step_size=0.5), own], profile="smoke"
+    )
+    assert table["method"].tolist() == ["erm", "GroupDRO", "Balanced"]
+    erm = ml.recipe("erm", points, profile="smoke")
+    assert table["recipe"].tolist()[1:] == [
+        replace(erm, method=ml.GroupDRO(step_size=0.5)).key,
+        own.key,
+    ]
+    with pytest.raises(ValueError, match="Two methods would be listed as Balanced"):
+        ml.compare(points, [own, ml.Balanced()])
+    with pytest.raises(TypeError, match="an object such as ERM"):
+        ml.compare(points, [ml.ERM])

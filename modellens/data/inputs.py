@@ -1,7 +1,7 @@
 """Inputs kept compactly, and decoded one batch at a time."""
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol, get_args
 
 import numpy as np
 import torch
@@ -10,13 +10,18 @@ from torch import Tensor
 
 from modellens._digests import digest
 from modellens._labels import name_rows
+from modellens._names import check_name
 from modellens._runtime import progress, seeded
 
 Index = int | slice | Sequence[int] | NDArray[Any] | Tensor
+Kind = Literal["images", "features", "tokens"]
 
 
 class Store(Protocol):
-    """Anything that returns a stack of rows for a tensor of row numbers."""
+    """Anything that returns a stack of rows for a tensor of row numbers.
+
+    It may say what they are in an attribute, ``kind``.
+    """
 
     def __len__(self) -> int: ...
 
@@ -37,8 +42,9 @@ class Inputs:
     integers (token ids) as they are.
     """
 
-    def __init__(self, store: Store) -> None:
-        self.store = store
+    def __init__(self, store: Store, kind: Kind | None = None) -> None:
+        check_name("kind of input", kind or "images", get_args(Kind))
+        self.store, self._kind = store, kind or getattr(store, "kind", None)
         self.rows = torch.arange(len(store))
         #: What has been computed from the store. Every selection of it shares this.
         self.derived: dict[Hashable, Any] = getattr(store, "derived", {})
@@ -47,7 +53,7 @@ class Inputs:
         return vars(self) | {"derived": {}}
 
     @classmethod
-    def of(cls, values: Any) -> "Inputs":
+    def of(cls, values: Any, kind: Kind | None = None) -> "Inputs":
         """Wrap an array or tensor, after checking that its values are finite."""
         if isinstance(values, Inputs):
             return values
@@ -58,13 +64,13 @@ class Inputs:
             broken = ~values.isfinite().reshape(len(values), -1).all(1)
             if broken.any():
                 raise ValueError(f"The input is not finite in {name_rows(broken)}.")
-        return cls(values)
+        return cls(values, kind)
 
     @classmethod
     def join(cls, parts: Sequence["Inputs"]) -> "Inputs":
         """Put inputs end to end, without reading them."""
         check_alike(parts)
-        return cls(JoinedStore(parts))
+        return cls(JoinedStore(parts), parts[0]._kind)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -84,6 +90,19 @@ class Inputs:
         return (len(self), *self[0].shape)
 
     @property
+    def kind(self) -> Kind:
+        """Whether a row is an image, a sequence of tokens, or other features.
+
+        Whatever makes inputs says which. Only an array that came without a kind is
+        judged by its rank: 4 for images, 3 for token vectors.
+        """
+        if self._kind is None:
+            kinds: dict[int, Kind] = {4: "images", 3: "tokens"}
+            with seeded(0):  # reading a Dataset may draw random numbers
+                self._kind = kinds.get(len(self.shape), "features")
+        return self._kind
+
+    @property
     def on_disk(self) -> bool:
         """Whether the rows come from image files, and so may not fit in memory."""
         return getattr(self.store, "on_disk", False)
@@ -96,6 +115,8 @@ class Inputs:
     @property
     def are_images(self) -> bool:
         """Whether these are images with values in [0, 1], going by a sample."""
+        if self.kind != "images":
+            return False
         with seeded(0):
             sample = self[:: max(1, len(self) // 64)]
         return sample.ndim == 4 and bool(sample.min() >= 0 and sample.max() <= 1)
@@ -127,15 +148,17 @@ class Inputs:
             parts = [part.encoded(key, encode) for part in self.store.parts]
             return Inputs.join(parts).take(self.rows)
         size = len(self.store)
-        if key not in self.derived:
-            values = torch.empty(size, *encode(self[:1]).shape[1:])
-            self.derived[key] = values, torch.zeros(size, dtype=torch.bool)
-        values, known = self.derived[key]
+        values, known = self.derived.get(key) or (None, torch.zeros(size).bool())
         if len(unknown := self.rows[~known[self.rows]].unique()):
             for rows in progress(unknown.split(32), "Encoding"):
-                values[rows] = encode(Inputs(self.store)[rows])
-                known[rows] = True
-        return Inputs(values).take(self.rows)
+                encoded = encode(Inputs(self.store)[rows])
+                if values is None:
+                    values = encoded.new_empty(size, *encoded.shape[1:])
+                    self.derived[key] = values, known
+                values[rows], known[rows] = encoded, True
+        if values is None:
+            raise ValueError("There are no inputs to encode.")
+        return Inputs(values, "features").take(self.rows)
 
 
 def check_alike(parts: Sequence[Inputs]) -> None:
@@ -156,10 +179,10 @@ class JoinedStore:
         return int(self.starts[-1])
 
     def __getitem__(self, rows: Tensor) -> Tensor:
-        owner = torch.bucketize(rows, self.starts, right=True) - 1
+        owner = torch.bucketize(rows.contiguous(), self.starts, right=True) - 1
         within = rows - self.starts[owner]
         values = torch.cat([self.parts[i][within[owner == i]] for i in owner.unique()])
-        if (owner.diff() >= 0).all():  # as in a batch that was dealt pile by pile
+        if (owner.diff() >= 0).all():  # as in a batch that was drawn group by group
             return values
         return values[owner.argsort(stable=True).argsort()]
 

@@ -40,7 +40,7 @@ class Vocabulary:
                 text = text.replace(marker, "")
             tokens = self.ids(text)[: length - len(marks)] + marks
             row[: len(tokens)] = torch.tensor(tokens)
-        return Inputs(TokenStore(ids, table))
+        return Inputs(TokenStore(ids, table), "tokens")
 
 
 class TokenStore:

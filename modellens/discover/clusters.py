@@ -19,6 +19,7 @@ from sklearn.mixture import GaussianMixture
 from sklearn.pipeline import make_pipeline
 from torch import Tensor, nn
 
+from modellens._aliases import former_keywords
 from modellens._names import check_name
 from modellens._runtime import Device, derive_seed
 from modellens.data import GroupedData
@@ -66,6 +67,7 @@ def kmeans_clusters(
     return _regroup(splits, points, fit, per_class)
 
 
+@former_keywords(max_clusters="most")
 def george_clusters(
     model: nn.Module,
     splits: Sequence[GroupedData],
@@ -74,7 +76,6 @@ def george_clusters(
     *,
     seed: int = 0,
     device: Device = None,
-    most: int | None = None,
 ) -> list[GroupedData]:
     """Regroup each class by a Gaussian mixture on a model's reduced features.
 
@@ -92,14 +93,12 @@ def george_clusters(
         max_clusters: The most clusters that a class may get.
         seed: Sets all that is random.
         device: Where to compute. Default: a GPU if there is one.
-        most: The former name of ``max_clusters``, which it overrides if given.
 
     Returns:
         The splits in the same order, with clusters as their subgroups.
     """
     if isinstance(reduction, str):
         check_name("reduction", reduction, ("hardness", "pca"))
-    max_clusters = max_clusters if most is None else most
     seed = derive_seed(seed, "george")
 
     def describe(data: GroupedData) -> Tensor:

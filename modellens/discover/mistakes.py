@@ -19,7 +19,7 @@ def mistakes(
     """Regroup data as "wrong" where any of the models errs, and else as "right".
 
     Args:
-        models: Trained classifiers.
+        models: Run classifiers.
         data: The examples to predict.
         device: Where to compute. Default: a GPU if there is one.
 

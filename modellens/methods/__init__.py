@@ -1,18 +1,23 @@
 """`fit`, and the methods that it runs."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from modellens.methods.base import Method, fit
 from modellens.methods.baselines import ERM, SGDRO, SUBG, Balanced, GroupDRO, WorstGroup
-from modellens.methods.cookbooks import Recipe, recipe, recipes
 from modellens.methods.debiasing import DGMMLD, MADA, LfF
 from modellens.methods.dfr import DFR
 from modellens.methods.discovering import EIIL, GEORGE, JTT, XRM, Discovering
 from modellens.methods.invariance import CDAT, IRM
 from modellens.methods.patching import CAMEL, Augmented
-from modellens.methods.run import Run, Supervision, load
 from modellens.methods.sources import DANN, MMD, PI
 from modellens.methods.subgroup_labels import OnGroupLabels
 from modellens.methods.tofu import TOFU
 from modellens.methods.transfer import Finetune, Multitask, Reuse
+from modellens.training.run import Run, Supervision, load
+
+if TYPE_CHECKING:
+    from modellens.methods.cookbooks import Recipe, recipe, recipes
 
 __all__ = [
     "CAMEL",
@@ -51,3 +56,10 @@ __all__ = [
     "recipe",
     "recipes",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    # Recipes are built from methods, so they can only be imported afterwards.
+    if name in ("Recipe", "recipe", "recipes"):
+        return getattr(import_module("modellens.methods.cookbooks"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

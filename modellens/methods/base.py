@@ -1,22 +1,44 @@
 """What every method provides, and `fit`, which runs one."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from dataclasses import replace
+from typing import ClassVar
 
 from torch import nn
 
-from modellens._runtime import Device, pick_device, seeded
+from modellens._runtime import Device, pick_device
 from modellens.data import GroupedData
-from modellens.methods.run import Annotations, Run, Supervision
-from modellens.training import Settings, Trained, Trainer
+from modellens.training import Settings, Trainer
 from modellens.training.checkpoints import Keep, checkpointing
+from modellens.training.run import Annotations, Run, Supervision
 from modellens.training.selection import Rule, resolve_rule
+from modellens.training.trainer import Augment
 
 
 class Method:
-    """A way to train a classifier. Subclasses are frozen dataclasses of settings."""
+    """A way to train a classifier. Subclasses are frozen dataclasses of settings.
 
-    #: What `fit` trains with, unless it is given settings.
+    A subclass implements `train`, and sets `needs` if it uses more than the classes.
+
+    Attributes:
+        default_settings: What `fit` trains with, unless it is given settings.
+        infers_groups: Whether it makes groups of its own, by which a checkpoint can be
+            chosen.
+        uses_sources: Whether it learns from other tasks too.
+
+    Example:
+        >>> from dataclasses import dataclass
+        >>> from modellens.objectives import MeanLoss
+        >>> @dataclass(frozen=True)
+        ... class Resampled(Method):
+        ...     needs = "subgroups"
+        ...
+        ...     def train(self, model, data, trainer):
+        ...         return trainer.train(model, data, MeanLoss(), sampling="groups")
+        >>> Resampled().needs_of_validation("average")
+        'classes'
+    """
+
     default_settings: ClassVar[Settings] = Settings()
     infers_groups: ClassVar[bool] = False
     uses_sources: ClassVar[bool] = False
@@ -27,13 +49,29 @@ class Method:
         return "classes"
 
     def needs_of_validation(self, rule: Rule) -> Annotations:
-        """What it uses of the validation data. `fit` removes everything else."""
+        """Say what it uses of the validation data. `fit` removes everything else.
+
+        Args:
+            rule: The rule that chooses a checkpoint.
+
+        Returns:
+            "none", "classes" or "subgroups".
+        """
         if rule == "last":
             return "none"
         return "subgroups" if rule == "worst-group" else "classes"
 
-    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Trained:
-        """Train a copy of the model, through one or more calls of ``trainer.train``."""
+    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Run:
+        """Train a copy of a model, through one or more calls of ``trainer.train``.
+
+        Args:
+            model: The model as the user gave it, which must be left as it is.
+            data: The training data, with the annotations that it `needs`.
+            trainer: The settings, validation data, seed and device.
+
+        Returns:
+            The run of its last stage.
+        """
         raise NotImplementedError
 
 
@@ -49,6 +87,7 @@ def fit(
     device: Device = None,
     on_check: Callable[[int, nn.Module], object] | None = None,
     checkpoints: Keep = None,
+    augment: Augment | None = None,
 ) -> Run:
     """Train a copy of a model, starting from the weights that it has.
 
@@ -69,6 +108,23 @@ def fit(
         checkpoints: A folder, or `Checkpoints`, in which every stage is saved as it
             goes. The same call then resumes, and ends as if it had never stopped. A
             call with other arguments is refused.
+        augment: A function that distorts each training batch at random, such as one of
+            ``torchvision.transforms.v2``. It gets a float tensor on the device, and the
+            seed sets its draws. The last stage of a method uses it. A frozen backbone
+            then has to run at every step, which is far slower.
+
+    Returns:
+        A `Run`, with the chosen ``model`` and its ``history``.
+
+    Example:
+        >>> import torch
+        >>> import modellens as ml
+        >>> y, z = torch.arange(200) % 2, torch.arange(200) // 100
+        >>> data = ml.GroupedData(torch.randn(200, 2) + 20 * y[:, None] - 10, y, z)
+        >>> model, settings = ml.models.linear(data), ml.Settings(steps=50, lr=0.1)
+        >>> run = ml.fit(model, data[:150], ml.GroupDRO(), settings=settings)
+        >>> ml.evaluate(run.model, data[50:]).worst
+        1.0
     """
     if not isinstance(method, Method):
         raise TypeError(f"method should be an object such as ERM(), not {method!r}.")
@@ -94,26 +150,19 @@ def fit(
         seed=seed,
         device=pick_device(device),
         on_check=on_check,
+        augment=augment,
     )
-    record: dict[str, Any] = {
+    given = {"model": model, "train": visible, "val": val, "method": method}
+    how: dict[str, object] = {
         "settings": trainer.settings,
         "selection": rule,
         "seed": seed,
     }
-    given = {"model": model, "train": visible, "val": val, "method": method}
-    with checkpointing(checkpoints, **given, **record):
-        trained = method.train(model, visible, trainer)
-    with seeded(seed):  # reading a Dataset may draw random numbers
-        shape = train.x.shape[1:]
-    return Run(
-        **vars(trained),
-        **record,
-        supervision=supervision,
-        method=repr(method),
-        class_names=train.class_names,
-        shape=shape,
-        takes_files=train.x.are_images and shape[0] in (1, 3),
-    )
+    how |= {} if augment is None else {"augment": augment}
+    with checkpointing(checkpoints, **given, **how):
+        run = method.train(model, visible, trainer)
+    run = trainer.recorded(run, train)
+    return replace(run, supervision=supervision, method=repr(method))
 
 
 def _reveal(data: GroupedData | None, level: Annotations, problem: str) -> GroupedData:

@@ -8,7 +8,7 @@ from torch import nn
 from modellens.data import GroupedData
 from modellens.methods.base import Method
 from modellens.objectives import GroupDROLoss, MeanLoss, SGDROLoss, WorstGroupLoss
-from modellens.training import Trained, Trainer
+from modellens.training import Run, Trainer
 from modellens.training.sampling import Sampling
 
 
@@ -25,7 +25,7 @@ class Reweighing(Method):
         """
         return MeanLoss()
 
-    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Trained:
+    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Run:
         """Minimise the objective.
 
         Args:
@@ -209,7 +209,7 @@ class WorstGroup(Method):
 
     needs = "subgroups"
 
-    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Trained:
+    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Run:
         """Minimise a hard maximum over the groups.
 
         Args:
@@ -249,7 +249,7 @@ class SUBG(Method):
 
     needs = "subgroups"
 
-    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Trained:
+    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Run:
         """Subsample once, then minimise the mean loss.
 
         Args:

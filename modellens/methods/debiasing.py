@@ -7,7 +7,7 @@ from torch import nn
 from modellens.data import GroupedData
 from modellens.methods.base import Method
 from modellens.objectives import LfFLoss, MADALoss, MMLDLoss
-from modellens.training import Trained, Trainer
+from modellens.training import Run, Trainer
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +42,7 @@ class LfF(Method):
 
     q: float = 0.7
 
-    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Trained:
+    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Run:
         """Weigh each example by how hard a biased network finds it.
 
         Args:
@@ -98,7 +98,7 @@ class MADA(Method):
     stray: float = 2000.0
     ascent_steps: int = 25
 
-    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Trained:
+    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Run:
         """Train on real and adversarial examples.
 
         Args:
@@ -147,7 +147,7 @@ class DGMMLD(Method):
     domains: int = 3
     weight: float = 1.0
 
-    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Trained:
+    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Run:
         """Classify with features from which the domain is hard to tell.
 
         Args:

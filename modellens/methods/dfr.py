@@ -12,11 +12,11 @@ from torch import nn
 from modellens._runtime import derive_seed, generator
 from modellens.data import GroupedData
 from modellens.methods.base import Method
-from modellens.methods.run import Annotations
 from modellens.metrics import features
 from modellens.models import linear, with_features
 from modellens.objectives import MeanLoss
-from modellens.training import Trained, Trainer
+from modellens.training import Run, Trainer
+from modellens.training.run import Annotations
 from modellens.training.selection import Rule, score
 
 
@@ -68,7 +68,7 @@ class DFR(Method):
         """
         return "subgroups"
 
-    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Trained:
+    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Run:
         """Learn features on the training data, and a head on the validation data.
 
         Args:

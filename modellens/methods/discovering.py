@@ -15,7 +15,7 @@ from modellens.discover.clusters import Reduction
 from modellens.methods.base import Method
 from modellens.methods.baselines import ERM, GroupDRO
 from modellens.objectives import MeanLoss
-from modellens.training import Settings, Trained, Trainer
+from modellens.training import Run, Settings, Trainer
 from modellens.training.trainer import stage
 
 # Settings for a preparatory model, which should stop before it has memorised anything.
@@ -93,7 +93,7 @@ class Discovering(Method):
         splits = [split.hide_annotations() for split in (train, *others)]
         return self.infer(model, splits, seed, device)
 
-    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Trained:
+    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Run:
         """Regroup the data, and run the second stage on it.
 
         Args:
@@ -108,7 +108,7 @@ class Discovering(Method):
         found = self.discover(model, *splits, seed=trainer.seed, device=trainer.device)
         return self._train_on_inferred(model, found, trainer)
 
-    def finish(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Trained:
+    def finish(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Run:
         """Run the second stage.
 
         Args:
@@ -130,7 +130,7 @@ class Discovering(Method):
 
     def _train_on_inferred(
         self, model: nn.Module, splits: Sequence[GroupedData], trainer: Trainer
-    ) -> Trained:
+    ) -> Run:
         data, *val = splits
         if len(data.z.unique()) == 1:
             warnings.warn(
@@ -324,7 +324,7 @@ class JTT(AfterERM):
         erm = self.reference_model(model, splits[0], seed, device)
         return [mistakes([erm], split, device=device) for split in splits]
 
-    def finish(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Trained:
+    def finish(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Run:
         """Train afresh, with the mistakes repeated.
 
         Args:

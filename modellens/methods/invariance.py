@@ -7,7 +7,7 @@ from torch import nn
 from modellens.data import GroupedData
 from modellens.methods.base import Method
 from modellens.objectives import CDATLoss, IRMLoss
-from modellens.training import Trained, Trainer
+from modellens.training import Run, Trainer
 from modellens.training.sampling import Sampling
 
 
@@ -45,7 +45,7 @@ class IRM(Method):
 
     needs = "subgroups"
 
-    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Trained:
+    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Run:
         """Minimise the subgroups' mean risk, plus the penalty.
 
         Args:
@@ -95,7 +95,7 @@ class CDAT(Method):
 
     needs = "subgroups"
 
-    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Trained:
+    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Run:
         """Classify with features from which the subgroup is hard to tell.
 
         Args:

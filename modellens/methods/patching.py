@@ -8,8 +8,6 @@ from torch import nn
 from modellens._names import check_name
 from modellens.data import GroupedData
 from modellens.methods.base import Method
-from modellens.methods.run import Annotations
-from modellens.models import frozen_backbone
 from modellens.objectives import (
     AugmentedLoss,
     ConsistencyLoss,
@@ -18,7 +16,8 @@ from modellens.objectives import (
     WithCopies,
 )
 from modellens.objectives.consistency import FORMS, Form
-from modellens.training import Trained, Trainer
+from modellens.training import Run, Trainer
+from modellens.training.run import Annotations
 from modellens.training.sampling import Sampling
 from modellens.translate import Counterparts, Translator
 
@@ -27,8 +26,6 @@ from modellens.translate import Counterparts, Translator
 class Translating(Method):
     """A method with two stages: fit a translator, then train on its copies."""
 
-    #: One that is already fitted is used as it is. Otherwise a copy of it is fitted on
-    #: the training data, with the run's seed.
     translator: Translator
 
     @property
@@ -44,17 +41,29 @@ class Translating(Method):
         trainer: Trainer,
         objective: Objective,
         sampling: Sampling,
-    ) -> Trained:
+    ) -> Run:
         """Translate once and for all, or at every step if the translator is random.
 
         A frozen backbone gets one draw of random copies, so that it encodes them once.
+
+        Args:
+            model: The network to start from, which stays as it is.
+            data: The training data.
+            trainer: The loop, with the run's settings, validation data and seed.
+            objective: What a step minimises, given a batch with its copies.
+            sampling: How batches are drawn.
+
+        Returns:
+            The trained copy of the model, with its history.
         """
         translator = copy.deepcopy(self.translator)
         seed, device = trainer.seed, trainer.device
         if not translator.fitted:
             translator.fit(data, seed=seed, device=device)
         translator.check_data(data)
-        if translator.random and frozen_backbone(model) is None:
+        if translator.random and not trainer.encoding(model).cached:
+            if trainer.augment is None:
+                translator.prepare(data, device)
             objective = WithCopies(objective, translator)
         else:
             data = data.with_copies(translator.stored(data, seed=seed, device=device))
@@ -63,20 +72,45 @@ class Translating(Method):
 
 @dataclass(frozen=True)
 class CAMEL(Translating):
-    """Model patching (Goel et al., arXiv 2008.06775): SGDRO plus consistency.
+    """Model patching: train for each class's worst subgroup, and for consistency.
 
-    It is the paper's method when the translator is a CycleGAN. See
-    `modellens.objectives.ConsistencyLoss` for the loss.
+    A translator copies each example x into every subgroup z. With p(x) the predicted
+    distribution, p_z that of the copy in z, and m their mean over the subgroups::
+
+        self        = mean_z KL(p_z || m)
+        translation = KL(p(x) || m)
+        loss        = SGDRO on the originals + weight * mean_x (self + translation) / 2
+
+    It is the paper's method when the translator is a CycleGAN.
+
+    Source: Goel et al., Model Patching: Closing the Subgroup Performance Gap with Data
+    Augmentation, arXiv 2008.06775.
+
+    Args:
+        translator: Makes the copies. One that is already fitted is used as it is.
+            Otherwise a copy of it is fitted on the training data, with the run's seed.
+        weight: The weight of the consistency loss's batch mean, which is four times the
+            paper's lambda.
+        anneal: The share of training over which that weight rises from zero.
+        form: The paper's own consistency loss ("camel"), or "js" or "kl".
+        step_size: How fast the groups' weights move, as in `GroupDRO`.
+        adjustment: What a small group's loss is raised by, as in `GroupDRO`.
+
+    Example:
+        >>> import torch
+        >>> import modellens as ml
+        >>> y, z = torch.arange(40) % 2, torch.arange(40) // 20
+        >>> data = ml.GroupedData(torch.stack([y, z], 1) - 0.5, y, z)
+        >>> model, short = ml.models.linear(data), ml.Settings(steps=30, lr=0.3)
+        >>> method = ml.CAMEL(ml.translate.Pairing())
+        >>> ml.evaluate(ml.fit(model, data, method, settings=short).model, data).worst
+        1.0
     """
 
     _: KW_ONLY
-    #: The weight of the consistency loss's batch mean, four times the paper's lambda.
     weight: float = 5.0
-    #: The share of training over which that weight rises from zero.
     anneal: float = 0.2
-    #: The paper's own consistency loss ("camel"), or "js" or "kl".
     form: Form = "camel"
-    #: As in `GroupDRO`.
     step_size: float = 0.01
     adjustment: float = 1.0
 
@@ -85,8 +119,17 @@ class CAMEL(Translating):
         if self.weight < 0 or not 0 <= self.anneal <= 1:
             raise ValueError("weight must be at least 0, and anneal between 0 and 1.")
 
-    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Trained:
-        """Minimise SGDRO on the originals, plus consistency with their copies."""
+    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Run:
+        """Minimise SGDRO on the originals, plus consistency with their copies.
+
+        Args:
+            model: The network to start from, which stays as it is.
+            data: The training data.
+            trainer: The loop, with the run's settings, validation data and seed.
+
+        Returns:
+            The trained copy of the model, with its history.
+        """
         risk = SGDROLoss(self.step_size, self.adjustment)
         objective = ConsistencyLoss(risk, self.weight, self.anneal, self.form)
         return self.train_on_copies(model, data, trainer, objective, "groups")
@@ -94,8 +137,38 @@ class CAMEL(Translating):
 
 @dataclass(frozen=True)
 class Augmented(Translating):
-    """Plain augmentation: ERM on the examples and their copies."""
+    """Plain augmentation: ERM on the examples and their copies.
 
-    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Trained:
-        """Minimise the mean loss, with each copy labelled like its original."""
+    With x' running over an example x and its copy in each subgroup::
+
+        loss = mean_x mean_x' CE(model(x'), y)
+
+    Source: a baseline in Goel et al., Model Patching, arXiv 2008.06775.
+
+    Args:
+        translator: Makes the copies. One that is already fitted is used as it is.
+            Otherwise a copy of it is fitted on the training data, with the run's seed.
+
+    Example:
+        >>> import torch
+        >>> import modellens as ml
+        >>> y, z = torch.arange(40) % 2, torch.arange(40) // 20
+        >>> data = ml.GroupedData(torch.stack([y, z], 1) - 0.5, y, z)
+        >>> model, short = ml.models.linear(data), ml.Settings(steps=30, lr=0.3)
+        >>> method = ml.Augmented(ml.translate.Pairing())
+        >>> ml.evaluate(ml.fit(model, data, method, settings=short).model, data).worst
+        1.0
+    """
+
+    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Run:
+        """Minimise the mean loss, with each copy labelled like its original.
+
+        Args:
+            model: The network to start from, which stays as it is.
+            data: The training data.
+            trainer: The loop, with the run's settings, validation data and seed.
+
+        Returns:
+            The trained copy of the model, with its history.
+        """
         return self.train_on_copies(model, data, trainer, AugmentedLoss(), "uniform")

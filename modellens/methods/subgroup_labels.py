@@ -10,7 +10,7 @@ from modellens.methods.base import Method
 from modellens.methods.baselines import ERM, Reweighing
 from modellens.models import Classifier, with_features
 from modellens.objectives import GroupLabelLoss
-from modellens.training import Trained, Trainer
+from modellens.training import Run, Trainer
 
 
 class GroupClassifier(Classifier):
@@ -57,7 +57,7 @@ class OnGroupLabels(Method):
 
     needs = "subgroups"
 
-    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Trained:
+    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Run:
         """Minimise the baseline's risk, with groups as the labels.
 
         Args:

@@ -17,7 +17,7 @@ from modellens.methods.baselines import WorstGroup
 from modellens.methods.discovering import BRIEF, Discovering
 from modellens.methods.sources import PI, WithSources
 from modellens.objectives.triplet import TRIPLETS, TripletForm
-from modellens.training import Settings, Trained, Trainer
+from modellens.training import Run, Settings, Trainer
 from modellens.training.settings import check_positive
 
 Contrast = Literal["mistakes", "pooled-mistakes", "labels"]
@@ -103,7 +103,7 @@ class TOFU(Discovering, WithSources):
         check_name("contrast", self.contrast, get_args(Contrast))
         check_positive(self, "margin", "clusters")
 
-    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Trained:
+    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Run:
         """Take TOFU's five steps.
 
         Args:
@@ -167,7 +167,7 @@ class TOFU(Discovering, WithSources):
         encoder = self.encoder(model, seed=seed, device=device)
         return self._cluster(encoder, splits, seed, device)
 
-    def finish(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Trained:
+    def finish(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Run:
         """Take step T.2: train for the worst cluster.
 
         Args:

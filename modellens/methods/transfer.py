@@ -10,7 +10,7 @@ from modellens.methods.sources import PI, SourceLearner, WithSources, pool
 from modellens.metrics import features
 from modellens.models import Classifier, with_features, with_new_head
 from modellens.objectives import MeanLoss, WorstSetLoss
-from modellens.training import Trained, Trainer
+from modellens.training import Run, Trainer
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Finetune(WithSources):
             model, self.sources, data.n_classes, trainer.seed, trainer.device
         )
 
-    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Trained:
+    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Run:
         """Minimise the target's mean loss.
 
         Args:
@@ -106,7 +106,7 @@ class Reuse(Finetune):
         train: classes; val: none; source tasks
     """
 
-    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Trained:
+    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Run:
         """Compute the features once, and minimise the target's mean loss on them.
 
         Args:
@@ -117,6 +117,8 @@ class Reuse(Finetune):
         Returns:
             The trained copy of the model, with its history.
         """
+        if trainer.augment is not None:
+            raise ValueError("Reuse encodes each input once, so it cannot augment.")
         model = self.pretrained(model, data, trainer)
 
         def encoded(split: GroupedData) -> GroupedData:
@@ -185,7 +187,7 @@ class Multitask(WithSources):
 
     learner: PI = PI()
 
-    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Trained:
+    def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Run:
         """Minimise the mean of the tasks' losses.
 
         Args:

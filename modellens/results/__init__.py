@@ -24,7 +24,14 @@ FORMULA = r"['=+\-@\t\r]"
 
 
 def load(study: str) -> pd.DataFrame:
-    """Return the stored runs of a study, in the form that `compare` returns."""
+    """Open the stored runs of a study.
+
+    Args:
+        study: Such as "mnist-correlation". An unknown name lists the valid ones.
+
+    Returns:
+        A row a run, as `modellens.compare` gives.
+    """
     stored = sorted(f.name[:-4] for f in FOLDER.iterdir() if f.name.endswith(".csv"))
     check_name("study", study, [name for name in stored if name != "published"])
     return _read(study)
@@ -34,6 +41,10 @@ def write(runs: pd.DataFrame, file: PathLike) -> None:
     """Save a table of runs as CSV. A failure leaves any older file whole.
 
     Text that a spreadsheet would take for a formula gets an apostrophe before it.
+
+    Args:
+        runs: The table.
+        file: Where to write it.
     """
     safe = runs.replace(f"^({FORMULA})", r"'\1", regex=True).assign(format=FORMAT)
     with replacing(Path(file)) as output:
@@ -41,7 +52,14 @@ def write(runs: pd.DataFrame, file: PathLike) -> None:
 
 
 def read(file: PathLike) -> pd.DataFrame:
-    """Open a table that `write` or the command line saved."""
+    """Open a table that `write` or the command line saved.
+
+    Args:
+        file: The CSV file.
+
+    Returns:
+        The table as it was given to `write`.
+    """
     runs = pd.read_csv(file, keep_default_na=False, na_values=[""])
     if "format" in runs and runs.pop("format").max() > FORMAT:
         raise ValueError(f"{file} needs a newer version of modellens.")
@@ -49,10 +67,14 @@ def read(file: PathLike) -> pd.DataFrame:
 
 
 def published(paper: str, table: int | str | None = None) -> pd.DataFrame:
-    """Return the figures of a paper ("camel" or "tofu"), or of one of its tables.
+    """Look up the figures of one of the two papers.
 
-    There is a row a figure, in the paper's own names and units: accuracies are in
-    percent.
+    Args:
+        paper: "camel" or "tofu".
+        table: One of its tables, or by default all.
+
+    Returns:
+        A row a figure, in the paper's own names and units: accuracies are in percent.
     """
     figures = _read("published").astype({"table": str})
     figures = figures[figures["paper"] == look_up("paper", paper, PAPERS)]
@@ -72,6 +94,14 @@ def summarise(
 
     With several seeds, the first figure comes with its standard deviation. A run's
     worst group is found first, and the mean taken after.
+
+    Args:
+        runs: A table from `modellens.compare` or `load`.
+        figures: The columns to average.
+        by: The columns that tell one row of the summary from another.
+
+    Returns:
+        The means, and the number of seeds behind each.
     """
     groups = runs.groupby(list(by), sort=False)
     table = 100 * groups[list(figures)].mean()

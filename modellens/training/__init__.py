@@ -1,7 +1,10 @@
 """The one training loop, with its settings, sampling and selection rules."""
 
 from modellens.training.checkpoints import Checkpoints
+from modellens.training.run import Run
 from modellens.training.settings import Settings
-from modellens.training.trainer import Trained, Trainer
+from modellens.training.trainer import Trainer
 
-__all__ = ["Checkpoints", "Settings", "Trained", "Trainer"]
+Trained = Run  # the former name of what `Trainer.train` returns
+
+__all__ = ["Checkpoints", "Run", "Settings", "Trained", "Trainer"]

@@ -4,35 +4,53 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, fields, is_dataclass
-from functools import partial
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import Any, cast
-
-from torch import nn
+from typing import Any
 
 from modellens import _storage
-from modellens._digests import digest
 from modellens._files import PathLike
-from modellens.data import GroupedData
+from modellens.training.description import describe
 
 
 @dataclass(frozen=True)
 class Checkpoints:
-    """Where and how often to save training. A plain path stands for the defaults."""
+    """Where and how often to save training. A plain path stands for the defaults.
+
+    Args:
+        folder: Where the files go. It is made if it does not exist.
+        every: The seconds between saves. Every stage is also saved when it ends.
+
+    Example:
+        >>> Checkpoints("runs", every=300).within("erm").folder.as_posix()
+        'runs/erm'
+    """
 
     folder: PathLike
-    #: The seconds between saves. Every stage is also saved when it ends.
     every: float = 30.0
 
     @classmethod
     def of(cls, value: "Checkpoints | PathLike") -> "Checkpoints":
-        """Return checkpoints as they are, and a path as checkpoints."""
+        """Accept either form of a ``checkpoints`` argument.
+
+        Args:
+            value: Checkpoints, or a folder.
+
+        Returns:
+            The same checkpoints, or the default ones in that folder.
+        """
         return value if isinstance(value, Checkpoints) else cls(value)
 
     def within(self, *names: str) -> "Checkpoints":
-        """Return the same for a subfolder."""
+        """Make room for one of several runs.
+
+        Args:
+            *names: The parts of a subfolder's path.
+
+        Returns:
+            Checkpoints in that subfolder, saved as often.
+        """
         return Checkpoints(Path(self.folder, *names), self.every)
 
 
@@ -64,12 +82,11 @@ class Slot:
         if not self.path.exists():
             return None
         saved = _storage.load(self.path, "checkpoint")
-        # A name that one side lacks is an argument that was added since.
-        shared = [name for name in self.about if name in saved["about"]]
+        then, now, absent = saved["about"], self.about, "the default"
         if changes := [
-            f"{name} was {saved['about'][name]}, and is now {self.about[name]}"
-            for name in shared
-            if saved["about"][name] != self.about[name]
+            f"{name} was {then.get(name, absent)}, and is now {now.get(name, absent)}"
+            for name in {**now, **then}
+            if then.get(name) != now.get(name)
         ]:
             raise ValueError(
                 f"{self.path.parent} holds the checkpoints of another run: "
@@ -78,8 +95,8 @@ class Slot:
         return saved["state"]
 
 
-# A method's stages reach the loop by many roads. They find their files here, in the
-# order in which they run, so that no method has to know of checkpoints.
+# Each loop of a method takes the next file from here, in the order in which they run,
+# so that no method has to know of checkpoints.
 _SLOTS: ContextVar[Iterator[Slot] | None] = ContextVar("slots", default=None)
 
 
@@ -113,31 +130,3 @@ def _using(slots: Iterator[Slot] | None) -> Iterator[None]:
         yield
     finally:
         _SLOTS.reset(token)
-
-
-def describe(thing: Any, name: str = "") -> dict[str, str]:
-    """Flatten a run's arguments into text, with fingerprints for data and weights."""
-    own = type(thing).__name__
-    parts: dict[Any, Any] = {}
-    if isinstance(thing, GroupedData):
-        names = f"{thing.class_names} in subgroups {thing.subgroup_names}"
-        own = f"{len(thing)} examples of {names}, with fingerprint {thing.fingerprint}"
-    elif isinstance(thing, nn.Module) and hasattr(thing, "arguments"):  # a translator
-        parts = cast(Any, thing).arguments | {"weights": digest(thing.state_dict())}
-    elif isinstance(thing, nn.Module):
-        layers = tuple((type(m).__name__, m.extra_repr()) for m in thing.modules())
-        own = f"a {own} with fingerprint {digest(layers, thing.state_dict())}"
-    elif is_dataclass(thing) and not isinstance(thing, type):
-        parts = {field.name: getattr(thing, field.name) for field in fields(thing)}
-    elif isinstance(thing, Mapping):
-        parts = dict(thing)
-    elif isinstance(thing, list | tuple):
-        own, parts = f"{len(thing)} long", dict(enumerate(thing))
-    elif isinstance(thing, partial):
-        parts = {"function": thing.func, "arguments": thing.args, **thing.keywords}
-    else:
-        own = getattr(thing, "__qualname__", None) or repr(thing)
-    described = {name: own} if name else {}
-    for key, part in parts.items():
-        described |= describe(part, f"{name}.{key}".lstrip("."))
-    return described

@@ -39,6 +39,7 @@ class Loop:
     ) -> None:
         self.networks = networks
         self.optimizers = optimizers
+        self.peak_rates = [group["lr"] for group in self._parameter_groups()]
         self.steps = steps
         self.check_at = {-(-steps * i // checks) for i in range(1, checks + 1)}
         self.schedule = SCHEDULES[schedule]
@@ -108,10 +109,12 @@ class Loop:
         self.done = state["done"]
         self.records, self.recent = state["records"], state["recent"]
 
+    def _parameter_groups(self) -> list[dict[str, Any]]:
+        return [g for each in self.optimizers.values() for g in each.param_groups]
+
     def _set_learning_rates(self, factor: float) -> None:
-        for optimizer in self.optimizers.values():
-            for group in optimizer.param_groups:
-                group["lr"] = factor * optimizer.defaults["lr"]
+        for group, peak in zip(self._parameter_groups(), self.peak_rates, strict=True):
+            group["lr"] = factor * peak
 
     def _note(self, losses: Losses) -> None:
         """Keep a step's losses, which on a CPU are read at once.

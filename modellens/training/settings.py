@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 from torch import nn, optim
 
@@ -32,40 +32,80 @@ OPTIMIZERS: dict[str, Callable[..., optim.Optimizer]] = {
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """The settings of the training loop. The defaults suit small images."""
+    """The settings of the training loop. The defaults suit small images.
 
-    #: The number of gradient steps.
+    Args:
+        steps: The number of gradient steps.
+        batch_size: Examples a step. Sampling by group shares them out equally,
+            rounding up.
+        lr: The learning rate at its peak.
+        weight_decay: Decoupled from the loss with "adamw", and an L2 penalty otherwise.
+        optimizer: "adamw", "adam", or "sgd" with Nesterov momentum 0.9.
+        schedule: "one-cycle" rises over the first 15% of the steps and falls along a
+            cosine. "late-decay" is constant for half of them and then falls linearly.
+        clip: The largest norm that a gradient may have, or ``None``.
+        checks: How often, evenly spaced, to record the losses and score the validation
+            data.
+        precision: Either 16-bit choice trains in mixed precision, which is faster on a
+            GPU. The weights stay in 32 bits. "float16" suits older GPUs, and scales its
+            gradients.
+        backbone_lr: The peak learning rate of the model's `Backbone`, or of its
+            ``encoder`` if it has none. Pretrained weights usually need a far smaller
+            one than a new head. By default it is ``lr``.
+
+    Example:
+        >>> fine_tuning = Settings(steps=300, lr=1e-3, backbone_lr=1e-5)
+        >>> fine_tuning.optimizer, fine_tuning.batch_size
+        ('adamw', 64)
+    """
+
     steps: int = 1500
-    #: Examples a step. Sampling by group shares them out equally, rounding up.
     batch_size: int = 64
-    #: The learning rate at its peak.
     lr: float = 6e-3
-    #: Decoupled from the loss with "adamw", and an L2 penalty otherwise.
     weight_decay: float = 0.05
-    #: "sgd" has Nesterov momentum 0.9.
     optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
-    #: "one-cycle" rises over the first 15% of the steps and falls along a cosine.
-    #: "late-decay" is constant for half of them and then falls linearly.
     schedule: Literal["one-cycle", "constant", "late-decay"] = "one-cycle"
-    #: The largest norm that a gradient may have, or ``None``.
     clip: float | None = None
-    #: How often, evenly spaced, to record the losses and score the validation data.
     checks: int = 5
-    #: Either 16-bit choice trains in mixed precision, which is faster on a GPU. The
-    #: weights stay in 32 bits. "float16" suits older GPUs, and scales its gradients.
     precision: Literal["float32", "bfloat16", "float16"] = "float32"
+    backbone_lr: float | None = None
 
     def __post_init__(self) -> None:
         check_name("optimizer", self.optimizer, OPTIMIZERS)
         check_name("schedule", self.schedule, SCHEDULES)
         check_name("precision", self.precision, ("float32", "bfloat16", "float16"))
-        check_positive(self, "steps", "batch_size", "lr", "checks", "clip")
+        check_positive(
+            self, "steps", "batch_size", "lr", "checks", "clip", "backbone_lr"
+        )
 
-    def make_optimizer(self, parameters: Iterable[nn.Parameter]) -> optim.Optimizer:
-        """Build the optimiser for those of the parameters that are not frozen."""
+    def make_optimizer(
+        self, parameters: Iterable[nn.Parameter], backbone: Iterable[nn.Parameter] = ()
+    ) -> optim.Optimizer:
+        """Build the optimiser.
+
+        Args:
+            parameters: What to train. Frozen ones are left out.
+            backbone: Those of them that ``backbone_lr`` applies to.
+
+        Returns:
+            The optimiser, at its peak learning rates.
+        """
         trainable = [p for p in parameters if p.requires_grad]
+        groups: list[dict[str, Any]] = [{"params": trainable}]
+        if self.backbone_lr is not None:
+            slow = {id(p) for p in backbone}
+            groups = [
+                {"params": [p for p in trainable if id(p) not in slow]},
+                {"params": [p for p in trainable if id(p) in slow]},
+            ]
+            if not groups[1]["params"]:
+                raise ValueError(
+                    "backbone_lr needs a Backbone or an .encoder that trains, but the "
+                    "model has none, or it is frozen."
+                )
+            groups[1]["lr"] = self.backbone_lr
         build = OPTIMIZERS[self.optimizer]
-        return build(trainable, lr=self.lr, weight_decay=self.weight_decay)
+        return build(groups, lr=self.lr, weight_decay=self.weight_decay)
 
 
 def check_positive(settings: object, *names: str) -> None:

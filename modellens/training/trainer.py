@@ -8,46 +8,52 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-import pandas as pd
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.amp.grad_scaler import GradScaler
 
 from modellens._runtime import CPU, Device, derive_seed, device_of, pick_device, seeded
-from modellens.data import GroupedData
+from modellens.data import Batch, GroupedData
+from modellens.encoding import Encoding
 from modellens.metrics.evaluation import logits, report_logits
-from modellens.models import Backbone, frozen_backbone, replaced
+from modellens.models import backbone_parameters
 from modellens.objectives.base import Losses, Objective, Step
 from modellens.report import GroupReport, ReportWarning
 from modellens.training.feed import Feed
 from modellens.training.loop import Loop, descend
+from modellens.training.run import Run
 from modellens.training.sampling import Sampler, Sampling
 from modellens.training.selection import Rule, score
 from modellens.training.settings import Settings
 
-
-@dataclass(frozen=True)
-class Trained:
-    """A trained model, and how it came to be chosen."""
-
-    #: In evaluation mode, on the device that the untrained model was on.
-    model: nn.Module = field(repr=False)
-    #: A row a check, with the step, the mean of each loss, and validation scores.
-    history: pd.DataFrame = field(repr=False)
-    #: The step that the model's weights come from.
-    step: int
-    #: The selection rule's validation score, or ``None`` for the rule "last".
-    val_score: float | None
-    #: The training data in the groups that the method inferred, if it inferred any.
-    inferred: GroupedData | None = field(default=None, repr=False)
+#: Distorts a batch of training inputs at random, and keeps its shape.
+Augment = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Trainer:
     """Everything about training that a method does not decide.
 
-    A method calls `train` once, or several times if it has stages. It derives a
-    trainer for another stage with ``dataclasses.replace``.
+    `fit` builds one and hands it to the method, which calls `train` once, or several
+    times if it has stages. It derives a trainer for another stage with
+    ``dataclasses.replace``.
+
+    Args:
+        settings: Steps, batch size, optimiser and schedule.
+        val: The data on which a checkpoint is chosen.
+        select: The rule that chooses it, as in `fit`.
+        seed: Sets the order of the batches, and all else that is random in training.
+        device: Where to train.
+        on_check: Called at every check with the step and the model as it then is.
+        augment: Distorts every training batch, as in `fit`.
+
+    Example:
+        >>> from modellens import models, objectives
+        >>> data = GroupedData(torch.randn(8, 3), [0, 1] * 4)
+        >>> trainer = Trainer(settings=Settings(steps=4, checks=2))
+        >>> run = trainer.train(models.linear(data), data, objectives.MeanLoss())
+        >>> run.history["step"].tolist()
+        [2, 4]
     """
 
     settings: Settings = field(default_factory=Settings)
@@ -55,8 +61,8 @@ class Trainer:
     select: Rule = "last"
     seed: int = 0
     device: torch.device = CPU
-    #: Called at every check with the step and the model as it then is.
     on_check: Callable[[int, nn.Module], object] | None = None
+    augment: Augment | None = None
 
     def train(
         self,
@@ -64,50 +70,79 @@ class Trainer:
         data: GroupedData,
         objective: Objective,
         sampling: Sampling = "uniform",
-    ) -> Trained:
-        """Train a copy of the model, and return the checkpoint that the rule picks."""
-        if (backbone := frozen_backbone(model)) is not None:
-            return self._train_on_features(model, backbone, data, objective, sampling)
-        loop = ClassifierLoop(copy.deepcopy(model), data, objective, sampling, self)
-        loop.run()
-        loop.model.load_state_dict(loop.best["weights"])
-        loop.model.zero_grad()
-        chosen = loop.model.to(device_of(model)).eval()
-        return Trained(chosen, loop.history, loop.best["step"], loop.best["score"])
+    ) -> Run:
+        """Train a copy of a model.
 
-    def _train_on_features(
-        self,
-        model: nn.Module,
-        backbone: Backbone,
-        data: GroupedData,
-        objective: Objective,
-        sampling: Sampling,
-    ) -> Trained:
-        """Encode every image once, and train what follows the frozen backbone."""
+        Args:
+            model: Any module that returns a logit for each class.
+            data: The training data.
+            objective: What a step minimises.
+            sampling: "uniform", or equally many examples from all "groups" or all
+                "subgroups".
 
-        def encoded(split: GroupedData) -> GroupedData:
-            features = split.with_inputs(backbone.encode(split.x, self.device))
-            if split.copies is None:
-                return features
-            return features.with_copies(backbone.encode(split.copies, self.device))
-
-        def whole(rest: nn.Module) -> nn.Module:
-            trunk = copy.deepcopy(backbone).to(device_of(rest))
-            return replaced(rest, rest.get_submodule(place), trunk)
-
-        place = next(name for name, part in model.named_modules() if part is backbone)
-        watch, val = self.on_check, self.val
-        trainer = replace(
+        Returns:
+            The checkpoint that the selection rule picks, with its history.
+        """
+        encoding, watch = self.encoding(model), self.on_check
+        on_features = replace(
             self,
-            val=None if val is None else encoded(val),
-            on_check=watch and (lambda step, rest: watch(step, whole(rest))),
+            val=None if self.val is None else encoding.data(self.val),
+            on_check=watch and (lambda step, rest: watch(step, encoding.whole(rest))),
         )
-        rest = replaced(model, backbone, nn.Identity())
-        trained = trainer.train(rest, encoded(data), objective, sampling)
-        return replace(trained, model=whole(trained.model))
+        rest = copy.deepcopy(encoding.rest())
+        loop = ClassifierLoop(
+            rest, encoding.data(data), objective, sampling, on_features
+        )
+        loop.run()
+        rest.load_state_dict(loop.best["weights"])
+        rest.zero_grad()
+        chosen = encoding.whole(rest.to(device_of(model))).eval()
+        run = Run(chosen, loop.history, loop.best["step"], loop.best["score"])
+        return self.recorded(run, data)
+
+    def encoding(self, model: nn.Module) -> Encoding:
+        """Decide how much of a model runs once for each image, and not at every step.
+
+        Args:
+            model: The model to be trained.
+
+        Returns:
+            Its encoding step, whose ``cached`` says whether there is any such part.
+        """
+        return Encoding(model, self.device, cached=self.augment is None)
+
+    def recorded(self, run: Run, data: GroupedData) -> Run:
+        """Note in a run how it was trained, and what inputs its model takes.
+
+        Args:
+            run: What a stage, or a whole method, has returned.
+            data: Its training data.
+
+        Returns:
+            A run that can predict and be saved.
+        """
+        with seeded(self.seed):  # reading a Dataset may draw random numbers
+            shape = data.x.shape[1:]
+        return replace(
+            run,
+            selection=self.select,
+            settings=self.settings,
+            seed=self.seed,
+            class_names=data.class_names,
+            shape=shape,
+            takes_files=data.x.are_images and shape[0] in (1, 3),
+        )
 
     def validate(self, model: nn.Module, val: GroupedData) -> GroupReport:
-        """Report on validation data, without the warnings that a user would get."""
+        """Score a model, without the warnings that a user would get.
+
+        Args:
+            model: The model.
+            val: Validation data.
+
+        Returns:
+            Its accuracy in each group.
+        """
         with warnings.catch_warnings(action="ignore", category=ReportWarning):
             return report_logits(logits(model, val, device=self.device), val)
 
@@ -146,9 +181,10 @@ class ClassifierLoop(Loop):
             objective.setup(model, data)
         networks = nn.ModuleDict({"model": model, "objective": objective})
         networks.to(trainer.device)
+        backbone = backbone_parameters(networks)
         super().__init__(
             networks,
-            {"all": settings.make_optimizer(networks.parameters())},
+            {"all": settings.make_optimizer(networks.parameters(), backbone)},
             steps=settings.steps,
             checks=settings.checks,
             schedule=settings.schedule,
@@ -160,6 +196,8 @@ class ClassifierLoop(Loop):
         """Draw a batch, and descend on the objective's losses."""
         self.objective.refresh(self.model, self.data, step)
         batch = self.feed(self.sampler(step.index))
+        if self.trainer.augment is not None:
+            batch = augmented(batch, self.trainer.augment)
         with self.precision():
             losses: Losses = self.objective(self.model, batch, step)
         descend(self.optimizers["all"], losses, self.trainer.settings.clip, self.scaler)
@@ -192,3 +230,17 @@ class ClassifierLoop(Loop):
         super().load_state_dict(state)
         self.best = state["best"]
         self.scaler.load_state_dict(state["scaler"])
+
+
+def augmented(batch: Batch, augment: Augment) -> Batch:
+    """Distort a batch's inputs and stored copies, in one call for both."""
+    x, copies = batch.x, batch.copies
+    together = x if copies is None else torch.cat([x, copies.flatten(0, 1)])
+    distorted = augment(together)
+    if distorted.shape != together.shape:
+        raise ValueError(
+            f"augment should keep a batch's shape, but it turned "
+            f"{tuple(together.shape)} into {tuple(distorted.shape)}."
+        )
+    copies = None if copies is None else distorted[len(x) :].reshape(copies.shape)
+    return replace(batch, x=distorted[: len(x)], copies=copies)

@@ -24,6 +24,7 @@ from modellens.data import Batch, GroupedData
 from modellens.data.images import spill
 from modellens.data.inputs import Inputs
 from modellens.training.checkpoints import Keep, checkpointing
+from modellens.training.description import stored_arguments
 
 
 class Translator(nn.Module):
@@ -34,13 +35,15 @@ class Translator(nn.Module):
     Calling a translator on a `Batch` gives its copies, as training does.
 
     A subclass implements `move`, and `learn` if it has anything to learn.
+
+    Attributes:
+        name: What results tables call it.
+        random: Whether translating an example twice gives different results.
+        targeted: Whether its copies aim at subgroups. If not, they are just variations.
     """
 
-    #: What results tables call it.
     name: str
-    #: Whether translating an example twice gives different results.
     random: bool = False
-    #: Whether its copies aim at subgroups. If not, they are just variations.
     targeted: ClassVar[bool] = True
 
     def __init__(self) -> None:
@@ -72,9 +75,16 @@ class Translator(nn.Module):
         device: Device = None,
         checkpoints: Keep = None,
     ) -> Self:
-        """Learn afresh from training data with subgroups, and return the translator.
+        """Learn afresh from training data.
 
-        ``checkpoints`` is as in `modellens.fit`.
+        Args:
+            data: Training data with at least two subgroups.
+            seed: Sets everything that is random in fitting.
+            device: Where to train.
+            checkpoints: A folder from which fitting resumes, as in `modellens.fit`.
+
+        Returns:
+            The translator itself, on the CPU.
         """
         if data.n_subgroups < 2:
             raise ValueError(
@@ -84,7 +94,7 @@ class Translator(nn.Module):
         visible = data.hide_annotations(keep_subgroups=True)
         given = {
             "translator": type(self),
-            **self.arguments,
+            **stored_arguments(self),
             "data": visible,
             "seed": seed,
         }
@@ -97,21 +107,60 @@ class Translator(nn.Module):
         return self.to(CPU).eval()
 
     def learn(self, data: GroupedData, seed: int, device: torch.device) -> None:
-        """Learn from data that holds inputs, labels and subgroups, and nothing else."""
+        """Do the work of `fit`. By default there is nothing to learn.
+
+        Args:
+            data: Inputs, labels and subgroups, and no other annotations.
+            seed: The seed that `fit` was given.
+            device: Where to train.
+        """
+
+    def prepare(self, data: GroupedData, device: torch.device) -> None:
+        """Cache whatever `move` would otherwise compute anew for every batch.
+
+        Args:
+            data: The examples that are about to be translated.
+            device: Where to compute.
+        """
 
     def move(self, batch: Batch, target: int) -> Tensor:
-        """Return a batch's inputs as they would look in the subgroup with this code."""
+        """Translate a batch to one subgroup.
+
+        Args:
+            batch: The examples.
+            target: The subgroup's position in ``subgroup_names``.
+
+        Returns:
+            The inputs as they would look in that subgroup.
+        """
         raise NotImplementedError
 
     def forward(self, batch: Batch) -> Tensor:
-        """Return a copy of each input in every subgroup, ``(n, k, ...)``."""
+        """Translate a batch to every subgroup.
+
+        Args:
+            batch: The examples.
+
+        Returns:
+            The copies, ``(n, subgroups, ...)``.
+        """
         targets = range(len(self.subgroup_names))
         return torch.stack([self.move(batch, target) for target in targets], dim=1)
 
     def translate(
         self, data: GroupedData, *, to: Hashable, seed: int = 0, device: Device = None
     ) -> Tensor:
-        """Return the data's inputs, translated to the subgroup named ``to``."""
+        """Translate data to one subgroup.
+
+        Args:
+            data: Examples with the classes and subgroups of the training data.
+            to: The subgroup's name.
+            seed: Sets the draws of a random translator.
+            device: Where to translate.
+
+        Returns:
+            A tensor with the shape of the inputs.
+        """
         self.check_data(data)
         if not self.targeted:
             raise ValueError(f"{self.name} aims at no subgroup. Use copies() instead.")
@@ -125,16 +174,33 @@ class Translator(nn.Module):
     def copies(
         self, data: GroupedData, *, seed: int = 0, device: Device = None
     ) -> Tensor:
-        """Return a copy of each of the data's inputs in every subgroup."""
+        """Translate data to every subgroup.
+
+        Args:
+            data: Examples with the classes and subgroups of the training data.
+            seed: Sets the draws of a random translator.
+            device: Where to translate.
+
+        Returns:
+            The copies, ``(n, subgroups, ...)``.
+        """
         self.check_data(data)
         return torch.cat(list(self._map(type(self).forward, data, seed, device)))
 
     def stored(
         self, data: GroupedData, *, seed: int = 0, device: Device = None
     ) -> Inputs:
-        """Return `copies` for `GroupedData.with_copies`.
+        """Make `copies` that need not fit in memory.
 
         Those of image files go to disk, and are made only once for the same arguments.
+
+        Args:
+            data: Examples with the classes and subgroups of the training data.
+            seed: Sets the draws of a random translator.
+            device: Where to translate.
+
+        Returns:
+            The copies, as `GroupedData.with_copies` takes them.
         """
         if not data.x.on_disk:
             return Inputs.of(self.copies(data, seed=seed, device=device))
@@ -148,12 +214,20 @@ class Translator(nn.Module):
         return copies
 
     def learned(self) -> dict[str, Any]:
-        """Return what `fit` has learned, for saving: tensors, and plain values."""
+        """Collect what `fit` has learned, for saving.
+
+        Returns:
+            Tensors and plain values, by name.
+        """
         names = {"class_names": self.class_names, "subgroup_names": self.subgroup_names}
         return names | {"weights": self.state_dict()}
 
     def restore(self, learned: Mapping[str, Any]) -> None:
-        """Take back what `learned` returned."""
+        """Become a fitted translator without training.
+
+        Args:
+            learned: What `learned` returned for one with the same arguments.
+        """
         for name, buffer in self.named_buffers():  # fitting may have given them a size
             buffer.resize_as_(learned["weights"].get(name, buffer))
         self.load_state_dict(learned["weights"])
@@ -161,7 +235,11 @@ class Translator(nn.Module):
         self.subgroup_names = learned["subgroup_names"]
 
     def check_data(self, data: GroupedData) -> None:
-        """Refuse data unlike that which the translator was fitted on."""
+        """Refuse data unlike that which the translator was fitted on.
+
+        Args:
+            data: The examples to be translated.
+        """
         if not self.fitted:
             raise RuntimeError(f"Call fit() on the {self.name} translator first.")
         expected = (self.class_names, self.subgroup_names)
@@ -181,6 +259,7 @@ class Translator(nn.Module):
         device: Device,
     ) -> Iterator[Tensor]:
         device = pick_device(device)
+        self.prepare(data, device)
         parts = torch.arange(len(data)).split(data.x.batch_size)
         with evaluating(self, device) as net, seeded(seed, device):
             for rows in progress(parts, "Translating"):

@@ -3,6 +3,7 @@
 It is this project's own, and in neither paper.
 """
 
+from functools import cache
 from typing import Literal, get_args
 
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from modellens._names import check_name
 from modellens._runtime import send
-from modellens.backbones import dinov2_patches
+from modellens.backbones import PATCH, Backbone
 from modellens.data import Batch, GroupedData
 from modellens.translate.adversarial import check_images
 from modellens.translate.base import Translator
@@ -51,28 +52,67 @@ class BackgroundSwap(Translator):
         self.register_buffer("backdrops", torch.zeros(0, dtype=torch.uint8))
 
     def learn(self, data: GroupedData, seed: int, device: torch.device) -> None:
-        """Learn what foreground looks like, and paint it out of some scenes."""
+        """Learn what foreground looks like, and paint it out of some scenes.
+
+        Args:
+            data: The training images.
+            seed: Unused: `fit` has already seeded the choice of scenes.
+            device: Where to describe the patches.
+        """
         check_images(data, self.name)
         donors = [data[data.z == z] for z in range(data.n_subgroups)]
         if not all(donors):
             raise ValueError("The swap needs a training image of every subgroup.")
         order = torch.arange(self.scenes)
         x = torch.cat([d.x[torch.randperm(len(d))[order % len(d)]] for d in donors])
+        self.prepare(GroupedData(x, torch.zeros(len(x))), device)
         features = torch.cat([self._describe(b.to(device)).cpu() for b in x.split(32)])
         self.weights = fit_foreground(features)
         empty = paint_out(x, self._mask(features, x))
         self.backdrops = (255 * empty).round().byte().unflatten(0, (len(donors), -1))
 
+    def prepare(self, data: GroupedData, device: torch.device) -> None:
+        """Encode the images, so that a classifier on DINOv2 shares the same pass.
+
+        Args:
+            data: The images that are about to be translated.
+            device: Where to run DINOv2.
+        """
+        if self.patches == "dinov2" and data.x.fixed:
+            _dinov2(device).encode(data.x, device)
+
     def foreground(self, x: Tensor) -> Tensor:
-        """Return a mask for each image, ``(n, 1, height, width)``, with soft edges."""
+        """Find the object in each image.
+
+        Args:
+            x: Images in [0, 1].
+
+        Returns:
+            Masks with soft edges, ``(n, 1, height, width)``.
+        """
         return self._mask(self._describe(x), x)
 
     def move(self, batch: Batch, target: int) -> Tensor:
-        """Translate a batch to one subgroup."""
+        """Paste each foreground on a scene of one subgroup.
+
+        Args:
+            batch: The examples.
+            target: The subgroup's code.
+
+        Returns:
+            The translated images.
+        """
         return self.forward(batch)[:, target]
 
     def forward(self, batch: Batch) -> Tensor:
-        """Paste each foreground on a scene of every subgroup, its own included."""
+        """Paste each foreground on a scene of every subgroup, its own included.
+
+        Args:
+            batch: The examples.
+
+        Returns:
+            The copies, ``(n, subgroups, channels, height, width)``.
+        """
         picks = send(torch.randint(self.scenes, (len(batch.x),)), batch.x.device)
         scenes = self.backdrops[:, picks].transpose(0, 1) / 255
         return torch.lerp(scenes, batch.x[:, None], self.foreground(batch.x)[:, None])
@@ -80,7 +120,8 @@ class BackgroundSwap(Translator):
     def _describe(self, x: Tensor) -> Tensor:
         """Return ``(n, patches, features)``, with a constant for the intercept."""
         if self.patches == "dinov2":
-            features = dinov2_patches(x, GRID)
+            tokens = _dinov2(x.device).cache(x.device)(x)
+            features = tokens[:, 1:].to(x.device)
         else:
             features = 20 * F.interpolate(x, GRID, mode="bilinear", antialias=True)
             features = features.flatten(2).mT
@@ -92,10 +133,16 @@ class BackgroundSwap(Translator):
         return (0.5 + 10 * (scores - THRESHOLD)).clamp(0, 1)
 
 
+@cache
+def _dinov2(device: torch.device) -> Backbone:
+    backbone = Backbone("dinov2-small", size=PATCH * GRID, frozen=True, output="tokens")
+    return backbone.to(device)
+
+
 def fit_foreground(features: Tensor) -> Tensor:
     """Fit a ridge regression that tells central patches from those at the border.
 
-    It is then refitted on its own verdicts about all patches, which frees it from
+    It is then refitted on its own predictions for all patches, which frees it from
     position. Foreground and background carry equal weight.
     """
     offset = (torch.arange(GRID) - (GRID - 1) / 2).abs()

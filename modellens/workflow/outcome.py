@@ -30,16 +30,30 @@ SHOWN = 12
 
 @dataclass(frozen=True)
 class Patched:
-    """Every method that `patch` trained, and the one that it recommends."""
+    """Every method that `patch` trained, and the one that it recommends.
+
+    Args:
+        task: The data, as it was split.
+        table: A row a method, as from `compare`, with the column ``recommended``.
+        runs: Each method's trained model, by name.
+        recommended: The name of the method with the best worst validation group.
+        tried: The translators that were tried, the best first, each with its ``score``.
+        skipped: The methods that could not run, with the reason.
+
+    Example:
+        >>> import modellens as ml
+        >>> y, z = torch.arange(200) % 2, torch.arange(200) // 100
+        >>> data = GroupedData(torch.randn(200, 2) + 3 * y[:, None], y, z)
+        >>> patched = ml.patch(data, profile="smoke")
+        >>> patched.translator.name, patched.run.class_names
+        ('pairing', (0, 1))
+    """
 
     task: Task = field(repr=False)
-    #: A row a method, as from `compare`, with the further column ``recommended``.
     table: pd.DataFrame = field(repr=False)
     runs: Mapping[str, Run] = field(repr=False)
     recommended: str
-    #: The translators that were tried, the best first, each with its ``score``.
     tried: list[Tried] = field(repr=False)
-    #: The methods that could not run, with the reason.
     skipped: Mapping[str, str]
 
     @property
@@ -82,7 +96,12 @@ class Patched:
         return "\n".join([table.to_string(index=False), "", verdict, *self.cautions])
 
     def save(self, folder: PathLike, *, device: Device = None) -> None:
-        """Write ``results.csv``, ``report.html`` and the recommended model."""
+        """Write ``results.csv``, ``report.html`` and the recommended model.
+
+        Args:
+            folder: Where to write them.
+            device: Where to run the models for the report.
+        """
         page = self.to_html(device=device)
         self.run.save(folder)
         results.write(self.table, Path(folder, "results.csv"))
@@ -90,7 +109,14 @@ class Patched:
             file.write(page.encode())
 
     def to_html(self, *, device: Device = None) -> str:
-        """Return the report: one page, with its pictures inside it."""
+        """Write the report.
+
+        Args:
+            device: Where to run the models.
+
+        Returns:
+            One page, with its pictures inside it.
+        """
         test, names = self.task.test, dict.fromkeys(["erm", self.recommended])
         chances = {k: self.runs[k].probabilities(test, device=device) for k in names}
         guesses = {k: v.idxmax(axis=1) for k, v in chances.items()}

@@ -16,20 +16,21 @@ from modellens import models
 from modellens._digests import digest
 from modellens._files import PathLike
 from modellens._names import Profile, check_name
+from modellens._recipe import Recipe, shrunk
 from modellens._runtime import Device, pick_device
+from modellens.benchmarks import defaults, photos
+from modellens.benchmarks.base import Trial
 from modellens.data import GroupedData, Task, from_table, split_by_group
 from modellens.data.images import Size
-from modellens.experiments import Trial, figures, heading
-from modellens.methods import CAMEL, DFR, ERM, Balanced, GroupDRO, Method, Recipe, Run
-from modellens.methods.cookbooks import photos
+from modellens.encoding import Encoding
+from modellens.experiments import sweep
+from modellens.methods import CAMEL, DFR, ERM, Balanced, GroupDRO, Method
 from modellens.training import Checkpoints, Settings
-from modellens.training.checkpoints import describe
+from modellens.training.description import describe
 from modellens.translate import Translator
 from modellens.workflow import translators
 from modellens.workflow.outcome import Patched
 
-#: For a small network that starts from nothing: the digit recipes' middle strength.
-FROM_SCRATCH = Settings(steps=1000, lr=0.015, weight_decay=0.225, checks=1)
 #: For a module of the user's, which may be pretrained.
 GENTLE = Settings(steps=1000, lr=1e-3, checks=1)
 #: A head on frozen features trains in a second, so each method tries all of these.
@@ -68,6 +69,16 @@ def patch(
         profile: "quick", or "smoke" to check in seconds that the data can be used.
         seed: Sets the split, the translator and the training.
         device: Where to train.
+
+    Returns:
+        Every method's results and model, and which of them to use.
+
+    Example:
+        >>> import torch
+        >>> y, z = torch.arange(200) % 2, torch.arange(200) // 100
+        >>> data = GroupedData(torch.randn(200, 2) + 3 * y[:, None], y, z)
+        >>> list(patch(data, profile="smoke").runs)
+        ['erm', 'balanced', 'group-dro', 'dfr', 'camel']
     """
     check_name("profile", profile, ("smoke", "quick"))
     if model is not None and backbone is not None:
@@ -82,9 +93,9 @@ def patch(
     if model is not None:
         recipe = Recipe(ERM(), GENTLE, partial(_given, model=model))
     untrained = recipe.network(train, seed=seed)
-    tunes = settings is None and models.frozen_backbone(untrained) is not None
-    recipe = replace(recipe, settings=settings or recipe.settings)
-    recipe = recipe.vary(steps=12) if profile == "smoke" else recipe
+    tunes = settings is None and Encoding(untrained, device).cached
+    settings = settings or recipe.settings
+    recipe = recipe.vary(settings=shrunk(settings) if profile == "smoke" else settings)
 
     stages = None
     if out is not None:  # named for the run, so that other arguments just start afresh
@@ -105,31 +116,30 @@ def patch(
     translating = time.perf_counter() - start
 
     methods, skipped = _methods(untrained, val, tried[0].translator if tried else None)
-    runs: dict[str, Run] = {}
-    rows = []
-    for name, method in methods.items():
-        start, fits = time.perf_counter(), []
-        for decay in DECAYS if tunes else [recipe.settings.weight_decay]:
-            each = replace(recipe, method=method).vary(weight_decay=decay)
-            keep = stages and stages.within(f"{name}-{decay:g}")
-            fits.append(
-                (each.fit(task, seed=seed, device=device, checkpoints=keep), each)
-            )
-        runs[name], best = max(fits, key=lambda fit: fit[0].val_score or 0)
-        seconds = time.perf_counter() - start + translating * (name == "camel")
-        rows.append(
-            heading(Trial(task, name, best), seed, "test")
-            | figures(runs[name], task, task.test, device)
-            | {"seconds": round(seconds, 1), "recipe": repr(best)}
-        )
-
-    chosen = max(reversed(runs), key=lambda name: runs[name].val_score or 0)
-    table = pd.DataFrame(rows).assign(recommended=[name == chosen for name in runs])
+    trials = [
+        Trial(task, name, recipe.vary(method=method, weight_decay=decay))
+        for name, method in methods.items()
+        for decay in (DECAYS if tunes else [settings.weight_decay])
+    ]
+    table = sweep(trials, [seed], "test", None, device, 1, stages, keep_runs=True)
+    table = _winners(table, translating)
+    runs = dict(zip(table["method"], table.pop("run"), strict=True))
+    (chosen,) = table["method"][table["recommended"]]
     patched = Patched(task, table, runs, chosen, tried, skipped)
     if out is not None and stages is not None:
         patched.save(out, device=device)
         shutil.rmtree(stages.folder, ignore_errors=True)
     return patched
+
+
+def _winners(table: pd.DataFrame, translating: float) -> pd.DataFrame:
+    """Keep each method's best run on validation data, and recommend the best of all."""
+    by_method = table.groupby("method", sort=False)
+    seconds = by_method["seconds"].transform("sum")
+    seconds += translating * (table["method"] == "camel")
+    best = table.assign(seconds=seconds.round(1)).loc[by_method["val_score"].idxmax()]
+    best = best.reset_index(drop=True)
+    return best.assign(recommended=best.index == best["val_score"][::-1].idxmax())
 
 
 def _as_task(data: Any, size: Size | None, seed: int) -> Task:
@@ -158,12 +168,8 @@ def _usual_recipe(train: GroupedData, backbone: str | None, profile: Profile) ->
         return Recipe(
             ERM(), photos.HEAD, partial(photos.RESNET, backbone=backbone, size=side)
         )
-    if translators.is_photographs(train):
-        network = photos.UNTRAINED if profile == "smoke" else photos.DINOV2
-        return Recipe(ERM(), photos.HEAD, network)
-    shape = train.x.shape
-    convolves = len(shape) == 4 and min(shape[2:]) >= 20
-    return Recipe(ERM(), FROM_SCRATCH, models.small_cnn if convolves else models.linear)
+    usual = defaults.baseline(train)
+    return shrunk(usual) if profile == "smoke" else usual
 
 
 def _methods(

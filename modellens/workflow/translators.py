@@ -1,15 +1,17 @@
 """Finding a translator that suits some data, by trying the likely ones in turn."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import nn
 
 from modellens._names import Profile
+from modellens._recipe import Recipe, shrunk
 from modellens._runtime import Device
+from modellens.benchmarks.defaults import is_photographs
+from modellens.benchmarks.lesions import opaque_transplant
 from modellens.data import GroupedData
-from modellens.methods import Balanced, Recipe, fit
-from modellens.methods.cookbooks import photos
+from modellens.methods import Balanced, fit
 from modellens.metrics import logits
 from modellens.training.checkpoints import Checkpoints
 from modellens.translate import (
@@ -20,10 +22,7 @@ from modellens.translate import (
     Translator,
     Transplant,
 )
-from modellens.translate.adversarial import AdversarialTranslator
 
-#: Images with a longer side than this count as photographs.
-SMALL = 48
 #: A translator with this score ends the search.
 CONVINCING = 0.8
 #: With more subgroups than this, learned translators take too long to try unasked.
@@ -39,12 +38,6 @@ class Tried:
     score: float | None = None
 
 
-def is_photographs(data: GroupedData) -> bool:
-    """Whether a pretrained backbone suits the data better than a small network."""
-    shape = data.x.shape
-    return data.x.are_images and shape[1] in (1, 3) and max(shape[2:]) > SMALL
-
-
 def candidates(train: GroupedData, profile: Profile) -> list[Translator]:
     """Return the translators that can work on some data, the likeliest first."""
     present = train.counts > 0
@@ -56,12 +49,8 @@ def candidates(train: GroupedData, profile: Profile) -> list[Translator]:
     general = CycleGAN(cycle=5.0) if train.n_subgroups == 2 else StarGAN()
     found: list[Translator] = [Transplant(), general]
     if is_photographs(train):
-        swap = BackgroundSwap(patches="colour" if profile == "smoke" else "dinov2")
-        found = [photos.stickers(profile), swap, general]
-    for each in found:
-        if profile == "smoke" and isinstance(each, AdversarialTranslator):
-            each.settings = replace(each.settings, steps=6)
-    return found
+        found = [opaque_transplant(), BackgroundSwap(), general]
+    return list(map(shrunk, found)) if profile == "smoke" else found
 
 
 def search(

@@ -4,10 +4,10 @@ import pytest
 import torch
 
 import modellens as ml
-from modellens.methods.cookbooks import photos
-from modellens.studies.patching import OWN_COEFFICIENT
+from modellens.benchmarks import birds
+from modellens.benchmarks.digits import OWN_COEFFICIENT
 
-NAMES = list(ml.recipes(ml.Task(name="own", train=None, val=None, test=None)))
+NAMES = list(ml.recipes(ml.data.mnist_correlation(profile="smoke")))
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -86,7 +86,7 @@ def test_recipes_for_photographs_are_the_winners_too(study, dataset, figure):
     assert "test" not in set(runs["split"])
     books = {
         False: ml.recipes(task, profile="quick"),
-        True: photos.birds(task, "quick", resnet=True),
+        True: birds.RESNET_FAMILY.recipes(task, "quick"),
     }
     on_resnet = runs.get("backbone", runs["method"]) == "resnet18"
     for (resnet, name), tried in runs.groupby([on_resnet, "method"]):
@@ -95,3 +95,60 @@ def test_recipes_for_photographs_are_the_winners_too(study, dataset, figure):
             repr(books[resnet][name])
             == means.sort_values([figure, "balanced"]).dropna().index[-1]
         )
+
+
+@pytest.mark.parametrize(
+    "name", ["waterbirds", "skin-lesions", "zigzag-transfer", "multi-source-mnist"]
+)
+def test_a_task_keeps_its_recipes_under_another_name(name, digits):
+    task = ml.data.load(name, profile="smoke")
+    keys = repr(ml.recipes(task, profile="quick"))
+    assert repr(ml.recipes(replace(task, name="mine"), profile="quick")) == keys
+    assert repr(ml.recipes(replace(digits, name=name))) == repr(ml.recipes(digits))
+
+
+def own_task(*shape, sources=False):
+    """The class raises every value. Subgroups, and environments, say nothing."""
+    y, z = torch.arange(96) % 2, torch.arange(96) // 2 % 2
+    rng = torch.Generator().manual_seed(0)
+    x = torch.rand(96, *shape, generator=rng) * 0.9 + y.view(-1, *[1] * len(shape)) / 10
+    data = ml.GroupedData(x, y, z)
+    splits = {"train": data[:48], "val": data[48:72], "test": data[72:]}
+    return ml.Task(name="own", sources=(data,) * sources, profile="smoke", **splits)
+
+
+@pytest.mark.parametrize(
+    ("shape", "network", "translator"),
+    [
+        ((7,), "linear", "pairing"),
+        ((6, 7), "linear", "pairing"),
+        ((1, 8, 8), "linear", "pairing"),
+        ((1, 24, 24), "small_cnn", "transplant"),
+        ((3, 56, 56), "dinov2-small", "swap"),
+    ],
+)
+def test_ones_own_task_gets_recipes_by_its_kind_of_input(shape, network, translator):
+    task = own_task(*shape)
+    built = ml.recipe("erm", task, profile="quick").network
+    assert network in repr(built)
+    table = ml.compare(task, ["erm", "group-dro", "dfr", "camel"])
+    assert table["worst"].notna().all()
+    assert table["translator"].iloc[-1] == translator
+
+
+@pytest.mark.parametrize("shape", [(7,), (6, 7), (3, 24, 24), (3, 56, 56)])
+def test_ones_own_task_with_sources(shape):
+    table = ml.compare(own_task(*shape, sources=True), ["finetune-mmd", "oracle"])
+    assert table["worst"].notna().all()
+
+
+def test_default_recipes_for_vectors_learn(points):
+    worst = ml.compare(points, ["erm", "group-dro"], profile="quick")["worst"]
+    assert worst[1] > worst[0] + 0.2
+
+
+def test_short_goes_by_the_profile_and_not_by_the_number_of_steps(digits):
+    quick, paper = (ml.recipe("erm", digits, profile=p) for p in ("quick", "paper"))
+    short = ml.studies.short(quick.vary(steps=1000, weight_decay=0.2)).settings
+    assert (short.steps, short.weight_decay) == (500, 0.4)
+    assert ml.studies.short(paper.vary(steps=2500)).settings.steps == 2500

@@ -13,14 +13,12 @@ import torch
 
 from modellens._names import Profile, look_up
 from modellens._runtime import Device, pick_device
+from modellens.benchmarks import STUDIES as STUDIES
+from modellens.benchmarks.digits import short
 from modellens.experiments import sweep
-from modellens.studies import patching, photos, transfer
-from modellens.studies.base import Study, short
 from modellens.training.checkpoints import Keep
 
 __all__ = ["run", "short"]
-
-STUDIES: dict[str, Study] = patching.STUDIES | transfer.STUDIES | photos.STUDIES
 
 
 def run(
@@ -32,7 +30,19 @@ def run(
     jobs: int | None = None,
     checkpoints: Keep = None,
 ) -> pd.DataFrame:
-    """Run a study. Returns the table of `compare`, plus the study's own columns."""
+    """Run a study.
+
+    Args:
+        name: Such as "mnist-correlation". An unknown name lists the valid ones.
+        seeds: By default, those of the stored runs.
+        profile: The size of the data and the recipes.
+        device: Where to train. Several devices share the runs between them.
+        jobs: How many processes to use, as in `modellens.compare`.
+        checkpoints: A folder from which the same call resumes.
+
+    Returns:
+        The table of `modellens.compare`, with the study's own columns.
+    """
     study = look_up("study", name, STUDIES)
     seeds = study.seeds if seeds is None else seeds
     trials = study.trials(profile)

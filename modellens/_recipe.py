@@ -1,0 +1,183 @@
+"""A recipe: a method with the network and settings that suit a task."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
+from typing import Any
+
+from torch import nn
+
+from modellens._arguments import Path, call_text, changed, nested_arguments
+from modellens._names import Profile, check_name
+from modellens._runtime import Device
+from modellens.data import Task
+from modellens.methods import TOFU, Method, fit
+from modellens.models import pretrained, small_cnn
+from modellens.training import Run, Settings
+from modellens.training.checkpoints import Keep
+from modellens.training.selection import Rule
+from modellens.training.trainer import Augment
+from modellens.translate import BackgroundSwap, GANSettings, Translator
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Everything that a run needs, apart from the task and the seed.
+
+    Args:
+        method: How to train.
+        settings: Steps, batch size, optimiser and schedule.
+        network: Builds the untrained model, as ``network(task.train, seed=seed)``.
+        select: The rule that chooses a checkpoint, as in `fit`.
+        augment: Distorts every training batch, as in `fit`.
+        profile: The profile that it was sized for. Training does not depend on it.
+
+    Example:
+        >>> from modellens import GroupDRO
+        >>> Recipe(GroupDRO(adjustment=2.0), Settings(steps=200))
+        Recipe(method=GroupDRO(adjustment=2.0), settings=Settings(steps=200))
+    """
+
+    method: Method
+    settings: Settings = field(default_factory=Settings)
+    network: Callable[..., nn.Module] = small_cnn
+    select: Rule | None = None
+    _: KW_ONLY
+    augment: Augment | None = None
+    profile: Profile = field(default="quick", repr=False, compare=False)
+
+    def __repr__(self) -> str:
+        return self.key
+
+    @property
+    def key(self) -> str:
+        """Its name in a table of results: every argument that is not at its default."""
+        return call_text(self)
+
+    @property
+    def translator(self) -> Translator | None:
+        """The method's translator, if it has one."""
+        return getattr(self.method, "translator", None)
+
+    @property
+    def translator_name(self) -> str:
+        """What tables call the translator, even one that a later stage holds."""
+        last_stage = getattr(self.method, "then", self.method)
+        return getattr(getattr(last_stage, "translator", None), "name", "none")
+
+    @property
+    def arguments(self) -> list[str]:
+        """The names that `vary` takes."""
+        return list(dict.fromkeys(name for name, _ in self._named_paths()))
+
+    def vary(self, **changes: Any) -> "Recipe":
+        """Change arguments of the method, the settings or the network, at any depth.
+
+        Args:
+            **changes: New values. A name means the outermost argument that has it, so
+                ``steps`` is the last stage's. Dots reach further in, as in
+                ``**{"classifiers.steps": 40}``.
+
+        Returns:
+            A new recipe. A translator whose arguments have changed is unfitted.
+
+        Example:
+            >>> from modellens import JTT, GroupDRO
+            >>> recipe = Recipe(JTT(then=GroupDRO())).vary(step_size=0.1, steps=200)
+            >>> recipe.method.then.step_size, recipe.settings.steps
+            (0.1, 200)
+        """
+        return changed(self, {p: v for k, v in changes.items() for p in self._find(k)})
+
+    def fit(
+        self,
+        task: Task,
+        *,
+        seed: int = 0,
+        device: Device = None,
+        on_check: Callable[[int, nn.Module], object] | None = None,
+        checkpoints: Keep = None,
+    ) -> Run:
+        """Build the network, and `fit` it.
+
+        Args:
+            task: Gives the training and validation data.
+            seed: Sets the first weights, the translator and the batches.
+            device: Where to train.
+            on_check: Called at every check with the step and the model as it then is.
+            checkpoints: A folder from which the same call resumes.
+
+        Returns:
+            The trained model, with its history.
+        """
+        return fit(
+            self.network(task.train, seed=seed),
+            task.train,
+            self.method,
+            val=task.val,
+            settings=self.settings,
+            select=self.select,
+            seed=seed,
+            device=device,
+            on_check=on_check,
+            checkpoints=checkpoints,
+            augment=self.augment,
+        )
+
+    def _named_paths(self) -> Iterator[tuple[str, Path]]:
+        """Yield each argument under every ending of its path, the outermost first."""
+        found = [each for each in nested_arguments(self) if each.path != ("profile",)]
+        for each in sorted(found, key=lambda each: _depth(each.path)):
+            for last in each.names:
+                for start in reversed(range(len(each.path))):
+                    yield ".".join([*each.path[start:-1], last]), each.path
+
+    def _find(self, name: str) -> list[Path]:
+        paths = [path for each, path in self._named_paths() if each == name]
+        if not paths:
+            check_name("argument", name, [n for n in self.arguments if "." not in n])
+        outermost = [path for path in paths if _depth(path) == _depth(paths[0])]
+        if len(outermost) > 1 and _depth(paths[0]) > 0:
+            choices = ", ".join(".".join(path[1:]) for path in outermost)
+            raise ValueError(f"{name!r} is ambiguous. Choose from: {choices}.")
+        return outermost
+
+
+def _depth(path: Path) -> int:
+    """The method's own arguments and the settings come before anything else."""
+    own = len(path) == 2 and path[0] in ("method", "settings")
+    return 0 if own else len(path)
+
+
+def every_stage(recipe: Recipe, **settings: Any) -> Recipe:
+    """Change the settings of every classifier that a recipe trains."""
+    stages = (a.path for a in nested_arguments(recipe) if type(a.value) is Settings)
+    return changed(recipe, {(*p, k): v for p in stages for k, v in settings.items()})
+
+
+def shrunk(part: Any, classifiers: Settings | None = None, **settings: int) -> Any:
+    """Cut a recipe or a translator to the ``smoke`` profile: seconds, and no download.
+
+    Args:
+        part: What to cut.
+        classifiers: TOFU's first step. Cut as far as the other stages, its classifiers
+            would predict one class, and leave no contrast to learn.
+        **settings: For every stage. Each takes 12 steps, unless they say otherwise.
+    """
+    changes: dict[Path, Any] = {}
+    for path, value, _ in [((), part, ()), *nested_arguments(part)]:
+        cuts: Mapping[str, Any] = {}
+        if isinstance(value, Settings) and path not in changes:
+            cuts = {"steps": 12} | settings
+        elif isinstance(value, TOFU) and classifiers is not None:
+            cuts = {"classifiers": classifiers}
+        elif isinstance(value, GANSettings):
+            cuts = {"steps": 6}
+        elif isinstance(value, BackgroundSwap):
+            cuts = {"patches": "colour"}
+        elif isinstance(value, partial) and value.func is pretrained:
+            kept = {k: v for k, v in value.keywords.items() if k != "size"}
+            tiny: Any = {"backbone": "test_resnet", "frozen": True, "weights": False}
+            changes[path] = partial(pretrained, **tiny | kept | tiny)
+        changes |= {(*path, name): cut for name, cut in cuts.items()}
+    return changed(part, changes)

@@ -1,0 +1,75 @@
+"""Everything that knows a benchmark: each module has one's recipes and studies."""
+
+from modellens._names import Profile, look_up
+from modellens._recipe import Recipe
+from modellens.benchmarks import (
+    birds,
+    colours,
+    defaults,
+    digits,
+    faces,
+    lesions,
+    text,
+    zigzags,
+)
+from modellens.data import Task
+
+#: By the name that a task gives in its ``family``.
+FAMILIES = {
+    "digits": digits.FAMILY,
+    "zigzags": zigzags.FAMILY,
+    "colours": colours.FAMILY,
+    "three-colours": colours.THREE_COLOURS,
+    "text": text.FAMILY,
+    "birds": birds.FAMILY,
+    "bird-transfer": birds.TRANSFER,
+    "lesions": lesions.FAMILY,
+    "faces": faces.FAMILY,
+    "face-transfer": faces.TRANSFER,
+}
+STUDIES = {
+    name: study
+    for module in (digits, colours, text, zigzags, birds, lesions, faces)
+    for name, study in module.STUDIES.items()
+}
+
+
+def recipes(task: Task, *, profile: Profile | None = None) -> dict[str, Recipe]:
+    """Return every named recipe for a task.
+
+    Args:
+        task: One of the book's has the tuned recipes of its ``family``. One of your own
+            gets those that suit its inputs: a small network for images of up to 48
+            pixels, a frozen backbone for photographs, and else a linear model.
+        profile: Their size. By default, the task's own.
+
+    Returns:
+        The recipes, by the names that `compare` takes.
+
+    Example:
+        >>> from modellens import data
+        >>> list(recipes(data.mnist_correlation(profile="smoke")))[:4]
+        ['erm', 'balanced', 'subg', 'group-dro']
+    """
+    if task.family is None:
+        return defaults.family(task).recipes(task, profile)
+    return look_up("family", task.family, FAMILIES).recipes(task, profile)
+
+
+def recipe(name: str, task: Task, *, profile: Profile | None = None) -> Recipe:
+    """Return one of a task's `recipes`.
+
+    Args:
+        name: Such as "erm" or "camel". An unknown name lists the valid ones.
+        task: The task that it should suit.
+        profile: Its size. By default, the task's own.
+
+    Returns:
+        The recipe, which can `Recipe.fit` itself.
+
+    Example:
+        >>> from modellens import data
+        >>> recipe("camel", data.mnist_correlation(profile="smoke")).translator_name
+        'transplant'
+    """
+    return look_up("method", name, recipes(task, profile=profile))

@@ -1,0 +1,72 @@
+"""Recipes for a task of the user's own, by the kind of its inputs."""
+
+from dataclasses import replace
+
+from modellens import models
+from modellens._recipe import Recipe
+from modellens.benchmarks import birds, colours, digits, faces, photos, text, transfer
+from modellens.benchmarks.base import Family, Recipes, varied
+from modellens.data import GroupedData, Task
+from modellens.methods import ERM
+from modellens.training import Settings
+from modellens.translate import Pairing
+
+#: Images with a longer side than this count as photographs.
+SMALL = 48
+#: For a small network that starts from nothing: the digit recipes' middle strength.
+FROM_SCRATCH = Settings(steps=1000, lr=0.015, weight_decay=0.225, checks=1)
+
+
+def is_photographs(data: GroupedData) -> bool:
+    """Whether a pretrained backbone suits the data better than a small network."""
+    shape = data.x.shape
+    return data.x.are_images and shape[1] in (1, 3) and max(shape[2:]) > SMALL
+
+
+def baseline(train: GroupedData) -> Recipe:
+    """Return ERM, with the network and settings that suit the inputs."""
+    if is_photographs(train):
+        return Recipe(ERM(), photos.HEAD, photos.DINOV2)
+    network = models.small_cnn if _can_convolve(train) else models.linear
+    return Recipe(ERM(), FROM_SCRATCH, network)
+
+
+def family(task: Task) -> Family:
+    """Return the recipes of the benchmark whose inputs are most like a task's."""
+    if is_photographs(task.train):
+        return faces.TRANSFER if task.sources else PHOTOGRAPHS
+    if _can_convolve(task.train):
+        return colours.FAMILY if task.sources else digits.FAMILY
+    if task.sources and task.train.x.kind == "tokens":
+        return text.FAMILY
+    return VECTOR_TRANSFER if task.sources else VECTORS
+
+
+def _can_convolve(data: GroupedData) -> bool:
+    return data.x.kind == "images" and min(data.x.shape[2:]) >= 20
+
+
+def _on_baseline(task: Task) -> Recipes:
+    """Return the digits' methods, with the baseline's network and settings."""
+    usual = baseline(task.train)
+    return {k: replace(usual, method=v.method) for k, v in digits.quick(task).items()}
+
+
+def _vectors(task: Task) -> Recipes:
+    return varied(_on_baseline(task), {"camel": {"translator": Pairing()}})
+
+
+def _vectors_with_sources(task: Task) -> Recipes:
+    return {k: v.vary(network=models.mlp) for k, v in colours.quick(task).items()}
+
+
+PHOTOGRAPHS = Family(
+    {
+        "quick": lambda task: _on_baseline(task) | birds.quick(task),
+        "paper": lambda task: digits.paper(task) | birds.paper(task),
+    }
+)
+VECTORS = Family({"quick": _vectors})
+VECTOR_TRANSFER = transfer.family(
+    _vectors_with_sources, models.mlp, lr=1e-3, weight_decay=0.01
+)

@@ -1,0 +1,79 @@
+"""CelebA, as each of the two papers uses it: its recipes and studies."""
+
+from collections.abc import Iterator
+
+from torch import nn
+
+from modellens import data
+from modellens._names import Profile
+from modellens._runtime import Device
+from modellens.benchmarks import photos, transfer
+from modellens.benchmarks.base import Changes, Family, Recipes, Study, Trial, varied
+from modellens.data import GroupedData, Task
+from modellens.metrics import by_attribute
+
+WINNERS: Changes = {
+    "balanced": {"weight_decay": 40.0},
+    "group-dro": {"weight_decay": 40.0, **photos.FAST_WEIGHTS},
+    "camel": {"weight_decay": 40.0},
+}
+PUBLISHED: Changes = {
+    "erm": {"lr": 5e-5},
+    "group-dro": {"adjustment": 3.0},
+    "camel": {"lr": 5e-5, "adjustment": 3.0, "weight": 20.0},
+}
+
+
+def quick(task: Task) -> Recipes:
+    """Return the winners of "face-tuning"."""
+    untuned = photos.untuned(photos.RESNET, {"camel": photos.small_cyclegan()})
+    recipes = varied(untuned, WINNERS)
+    return recipes | {"camel-cyclegan": recipes["camel"]}
+
+
+def paper(task: Task) -> Recipes:
+    """Return the recipes of Goel et al."""
+    cyclegan = photos.published_cyclegan(steps=250_000, batch_size=16)
+    recipes = photos.published(task, {"camel": cyclegan}, PUBLISHED, epochs=50)
+    return recipes | {"camel-cyclegan": recipes["camel"]}
+
+
+FAMILY = Family({"quick": quick, "paper": paper})
+TRANSFER = photos.transfer_family(photos.with_sources)
+
+
+def main_table(profile: Profile) -> Iterator[Trial]:
+    """CAMEL's Table 2 on CelebA-Undersampled."""
+    names = ("erm", "balanced", "group-dro", "dfr", "camel")
+    return FAMILY.trials(data.celeba(profile=profile), names)
+
+
+def tuning(profile: Profile) -> Iterator[Trial]:
+    """Search every method's grid on CelebA-Undersampled."""
+    return photos.grid(main_table(profile))
+
+
+def transfer_table(profile: Profile) -> Iterator[Trial]:
+    """TOFU's Table 3: from eyeglasses to blond hair, by 38 hidden attributes."""
+    return TRANSFER.trials(data.celeba_transfer(profile=profile))
+
+
+def transfer_tuning(profile: Profile) -> Iterator[Trial]:
+    """Search the grids of TOFU and its rivals on faces."""
+    return transfer.grid(TRANSFER, data.celeba_transfer(profile=profile))
+
+
+def hidden_attributes(
+    model: nn.Module, task: Task, split: GroupedData, device: Device
+) -> dict[str, float]:
+    """Average the worst and the mean group over the attributes."""
+    mean = by_attribute(model, split, device=device).mean()
+    return {"hidden_worst": mean["worst"], "hidden_balanced": mean["balanced"]}
+
+
+STUDIES = {
+    "face-tuning": Study(tuning, split="val"),
+    "face-transfer-tuning": Study(transfer_tuning, (0,), "dev", hidden_attributes),
+    "celeba": Study(main_table),
+    "celeba-transfer": Study(transfer_table, measure=hidden_attributes),
+}
