@@ -154,14 +154,17 @@ class Backbone(nn.Module):
         ready = cache(partial(self._for_inference, where, wanted))
 
         def compute(images: Tensor) -> dict[Output, Tensor]:
-            if wanted == "pooled":  # through `forward`, which a subclass may replace
-                return {wanted: ready()(images)}
-            return ready()._features(images, wanted)
+            run = ready()._all_features
+            return _inference.in_chunks(run, images, device=where, side=self.size)
 
         arithmetic = where.type, _inference.precision(where), torch.__version__
         key = type(self), self.name, self.size, self.fingerprint, arithmetic
-        run = partial(_inference.in_chunks, compute, device=where, side=self.size)
-        return FeatureCache(digest(key), wanted, run)
+        return FeatureCache(digest(key), wanted, compute)
+
+    def _all_features(self, x: Tensor) -> dict[Output, Tensor]:
+        if self.output == "pooled":  # through `forward`, which a subclass may replace
+            return {"pooled": self(x)}
+        return self._features(x, self.output)
 
     def _features(self, x: Tensor, output: Output) -> dict[Output, Tensor]:
         """Return some features, with any others that the same pass yields."""
@@ -188,12 +191,16 @@ class Backbone(nn.Module):
             return self
         fast = copy.deepcopy(self).to(device)
         fast.output = output
-        if device.type == "cpu":
-            _inference.pack_weights(fast)
-        if self.name in DINOV2 and output == "pooled":
-            # Only the class token is read, so the last block's MLP can skip the rest.
-            last = fast.network.encoder.layer[-1].mlp
-            last.register_forward_pre_hook(lambda _, given: given[0][:, :1])
+        if device.type != "cpu" or not _inference.CAN_PACK:
+            return fast
+        # A subclass, or an inner stage, may read what fused blocks do not record.
+        plain = type(self) is Backbone and not isinstance(output, int)
+        if plain and self.name in DINOV2:
+            blocks = fast.network.encoder.layer
+            for i, block in enumerate(blocks):
+                last = output == "pooled" and i == len(blocks) - 1
+                blocks[i] = _inference.FusedBlock(block, class_token_only=last)
+        _inference.pack_weights(fast)
         return fast
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import modellens as ml
-from modellens import backbones
+from modellens import _inference, backbones
 from modellens.backbones import Backbone
 from modellens.data import downloads, read_images
 from modellens.translate import swap
@@ -70,13 +70,36 @@ def test_the_cache_on_disk_tells_weights_sizes_and_images_apart(
         ("dinov2-small", 42, 3, (1 + 3 * 3, 384)),
     ],
 )
-def test_encoding_gives_what_the_plain_module_does(birds, name, size, output, shape):
+@pytest.mark.parametrize(
+    ("dtype", "error"), [(torch.float32, 1e-3), (torch.bfloat16, 0.03)]
+)
+def test_encoding_gives_what_the_plain_module_does(
+    birds, monkeypatch, name, size, output, shape, dtype, error
+):
+    if dtype == torch.bfloat16 and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        pytest.skip("this CPU cannot even emulate bfloat16")
+    monkeypatch.setattr(_inference, "precision", lambda device: dtype)
     backbone = Backbone(name, size=size, frozen=True, weights=False, output=output)
+    for key, scale in backbone.named_parameters():
+        if "layer_scale" in key:  # they start at 1, which would hide their absence
+            scale.uniform_(0.5, 1.5)
     x = birds.test.x.take(slice(5))
     encoded, plain = backbone.encode(x, "cpu")[:], backbone(x[:])
     assert encoded.shape == (5, *shape)
     assert plain.dtype == encoded.dtype == torch.float32
-    assert (encoded - plain).norm() < 0.03 * plain.norm()  # some CPUs use bfloat16
+    assert (encoded - plain).norm() < error * plain.norm()
+
+
+def test_encoding_on_several_threads_keeps_the_order_and_the_thread_count(birds):
+    backbone = Backbone("test_resnet", frozen=True, weights=False)
+    x, threads = birds.test.x[:7], torch.get_num_threads()
+    torch.set_num_threads(3)
+    try:
+        encoded = backbone.cache("cpu")(x)
+        assert torch.get_num_threads() == 3
+    finally:
+        torch.set_num_threads(threads)
+    assert (encoded - backbone(x)).norm() < 0.03 * encoded.norm()  # perhaps in 16 bits
 
 
 def test_tokens_stay_on_disk_and_a_damaged_file_is_made_anew(birds, seen):
