@@ -12,13 +12,14 @@ import sys
 from pathlib import Path
 
 from modellens.studies import hardware
-from tests.benchmarks import chapters, growth, speed
+from tests.benchmarks import chapters, encoding, growth, speed
 
 PAGE = Path(__file__).parents[2] / "book/reference/performance.md"
 BENCHMARKS = {
     "speed": [speed.steps, speed.loop, speed.time_to_accuracy, speed.report],
     "growth": [growth.photographs, growth.audit],
-    "chapters": [chapters.features, chapters.games],
+    "encoding": [encoding.against_timm],
+    "chapters": [chapters.generators],
 }
 
 

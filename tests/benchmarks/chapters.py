@@ -1,12 +1,8 @@
 """What the measures that shorten the slowest chapters are worth."""
 
-from unittest import mock
-
-import torch
 from joblib import Parallel, delayed
 
 import modellens as ml
-from modellens import backbones
 from tests.benchmarks.speed import interleaved
 
 
@@ -16,24 +12,10 @@ def _row(measure, seconds):
     return measure, figures, f"{ratio:.2f}", "above 1", ratio > 1
 
 
-def features():
-    if not backbones._has_bfloat16():
-        return
-    backbone = ml.models.Backbone("dinov2-small", size=168, frozen=True, weights=False)
-    x = torch.rand(32, 3, 128, 128)
-
-    def plain():
-        with mock.patch.object(backbones, "_has_bfloat16", return_value=False):
-            backbone(x)
-
-    seconds = interleaved({"ours": lambda: backbone(x), "plain": plain}, rounds=3)
-    yield _row("Seconds for DINOv2 to encode 32 images, in 16 bits against 32", seconds)
-
-
-def games():
+def generators():
     data = ml.data.mnist_correlation(profile="smoke", correlation=0.5).train
     kinds = ml.translate.AugmentedCycleGAN, ml.translate.DAGAN, ml.translate.StarGAN
-    settings = ml.translate.GameSettings(steps=150)
+    settings = ml.translate.GANSettings(steps=150)
 
     def fit(jobs):
         fits = (kind(settings=settings).fit for kind in kinds)

@@ -15,7 +15,7 @@ from sklearn.metrics import accuracy_score
 from torch import nn
 
 import modellens as ml
-from modellens.backbones import _has_bfloat16
+from modellens._inference import precision
 
 #: A race ends once SpuCo has had this many times our seconds.
 PATIENCE = 15
@@ -86,7 +86,7 @@ def steps():
         "GroupDRO steps a second, against SpuCo": ("ours", "published"),
         "The same, when SpuCo is given our module": ("ours", "our module"),
     }
-    if _has_bfloat16():
+    if precision(torch.device("cpu")) == torch.bfloat16:
         contestants["bfloat16"] = lambda: ours(precision="bfloat16")
         rows["The same, with ours in mixed precision"] = "bfloat16", "our module"
     seconds = interleaved(contestants, rounds=3)
