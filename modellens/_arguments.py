@@ -8,12 +8,22 @@ import inspect
 from collections.abc import Iterator, Mapping
 from dataclasses import MISSING, fields, is_dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from numbers import Integral, Real
+from types import NoneType, UnionType
+from typing import Any, NamedTuple, get_args
 
+import numpy as np
 from torch import nn
 
 #: Leads to a nested argument, as ``("method", "translator", "settings")`` does.
 Path = tuple[str, ...]
+#: What passes for each plain type, and what a message calls it.
+PLAIN: dict[Any, tuple[Any, str]] = {
+    int: (Integral, "a whole number"),
+    float: (Real, "a number"),
+    bool: (Integral | np.bool_, "True or False"),
+    NoneType: (NoneType, "None"),
+}
 
 
 class Argument(NamedTuple):
@@ -74,11 +84,25 @@ def changed(thing: Any, values: Mapping[Path, Any]) -> Any:
         raise ValueError(f"{call_text(thing)} has no argument {min(lost)!r}.")
     if not changes:
         return thing
+    check_types(thing, changes)
     if is_instance_of_dataclass(thing):
         return replace(thing, **changes)
     if isinstance(thing, nn.Module):
         return type(thing)(**arguments_of(thing) | changes)
     return partial(thing, **changes)
+
+
+def check_types(thing: Any, values: Mapping[str, Any]) -> None:
+    """Refuse a value of the wrong type, for arguments that are numbers or switches."""
+    build = getattr(thing, "func", thing)
+    parameters = inspect.signature(build if inspect.isfunction(build) else type(thing))
+    for name, value in values.items():
+        hint = getattr(parameters.parameters.get(name), "annotation", None)
+        hints = get_args(hint) if isinstance(hint, UnionType) else (hint,)
+        if all(each in PLAIN for each in hints):
+            kinds, words = zip(*map(PLAIN.__getitem__, hints), strict=True)
+            if not isinstance(value, kinds):
+                raise ValueError(f"{name} must be {' or '.join(words)}, not {value!r}.")
 
 
 def call_text(thing: Any) -> str:

@@ -123,9 +123,19 @@ def _reorders(a: pd.Index, b: pd.Index) -> bool:
     return a.dtype.kind == b.dtype.kind and a.sort_values().equals(b.sort_values())
 
 
+def column_names(x: Any) -> Names:
+    """Return the names of a DataFrame's columns as text. Other inputs have none."""
+    return tuple(map(str, x.columns)) if isinstance(x, pd.DataFrame) else ()
+
+
 def column_order(found: Names, wanted: Names) -> list[int]:
-    """Return where each wanted column is among those found, or name any that is not."""
-    if found == wanted:
+    """Return where each wanted column is among those found, or name any that is not.
+
+    Columns that are only numbered, beside columns with names, go by position.
+    """
+    numbers = tuple(map(str, range(len(wanted))))
+    numbered = numbers in (found, wanted) and not set(found) & set(wanted)
+    if found == wanted or numbered:
         return list(range(len(found)))
     position = {name: i for i, name in enumerate(found)}
     if absent := [name for name in wanted if name not in position]:

@@ -7,6 +7,10 @@ T = TypeVar("T")
 
 Profile = Literal["smoke", "quick", "paper"]
 PROFILES: tuple[Profile, ...] = get_args(Profile)
+SMOKE = (
+    "This is a smoke run: a few steps to check that everything works. Its figures and "
+    "its models mean nothing."
+)
 
 
 def check_name(kind: str, name: object, valid: Collection[object]) -> None:

@@ -1,7 +1,7 @@
 """A recipe: a method with the network and settings that suit a task."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,7 @@ from modellens._arguments import Path, call_text, changed, nested_arguments
 from modellens._names import Profile, check_name
 from modellens._runtime import Device
 from modellens.data import Task
-from modellens.methods import TOFU, Method, fit
+from modellens.methods import DFR, TOFU, Method, fit
 from modellens.models import pretrained, small_cnn
 from modellens.training import Run, Settings
 from modellens.training.checkpoints import Keep
@@ -68,7 +68,10 @@ class Recipe:
     @property
     def arguments(self) -> list[str]:
         """The names that `vary` takes."""
-        return list(dict.fromkeys(name for name, _ in self._named_paths()))
+        outermost: dict[str, Path] = {}
+        for name, path in self._named_paths():
+            outermost.setdefault(name, path)
+        return [name for name, path in outermost.items() if not self._why_unused(path)]
 
     def vary(self, **changes: Any) -> "Recipe":
         """Change arguments of the method, the settings or the network, at any depth.
@@ -76,7 +79,8 @@ class Recipe:
         Args:
             **changes: New values. A name means the outermost argument that has it, so
                 ``steps`` is the last stage's. Dots reach further in, as in
-                ``**{"classifiers.steps": 40}``.
+                ``**{"classifiers.steps": 40}``. One that the method would ignore is an
+                error.
 
         Returns:
             A new recipe. A translator whose arguments have changed is unfitted.
@@ -87,7 +91,13 @@ class Recipe:
             >>> recipe.method.then.step_size, recipe.settings.steps
             (0.1, 200)
         """
-        return changed(self, {p: v for k, v in changes.items() for p in self._find(k)})
+        names = {path: name for name in changes for path in self._find(name)}
+        varied: Recipe = changed(self, {p: changes[name] for p, name in names.items()})
+        for path, name in names.items():
+            if reason := varied._why_unused(path):
+                method = type(varied.method).__name__
+                raise ValueError(f"{name} has no effect on this {method}: {reason}.")
+        return varied
 
     def fit(
         self,
@@ -110,7 +120,7 @@ class Recipe:
         Returns:
             The trained model, with its history.
         """
-        return fit(
+        run = fit(
             self.network(task.train, seed=seed),
             task.train,
             self.method,
@@ -123,6 +133,11 @@ class Recipe:
             checkpoints=checkpoints,
             augment=self.augment,
         )
+        return replace(run, profile=self.profile)
+
+    def _why_unused(self, path: Path) -> str | None:
+        unused = getattr(self.method, "unused", {}).items()
+        return next((why for start, why in unused if path[: len(start)] == start), None)
 
     def _named_paths(self) -> Iterator[tuple[str, Path]]:
         """Yield each argument under every ending of its path, the outermost first."""
@@ -171,6 +186,8 @@ def shrunk(part: Any, classifiers: Settings | None = None, **settings: int) -> A
             cuts = {"steps": 12} | settings
         elif isinstance(value, TOFU) and classifiers is not None:
             cuts = {"classifiers": classifiers}
+        elif isinstance(value, DFR):
+            cuts = {"fits": 1, "inverse_penalties": value.inverse_penalties[:2]}
         elif isinstance(value, GANSettings):
             cuts = {"steps": 6}
         elif isinstance(value, BackgroundSwap):

@@ -32,7 +32,8 @@ class Backbone(nn.Module):
 
     Args:
         name: A model of timm's, such as "resnet50", or "dinov2-small" or "dinov2-base".
-        size: The side to resize images to first. By default they stay as they are.
+        size: The side to resize images to first. By default they stay as they are,
+            unless the network takes only one size.
         frozen: Whether its weights and statistics stay fixed.
         weights: Whether to download the pretrained weights, or start from random ones.
         output: "pooled" gives a vector for each image, ``(n, width)``. "tokens" gives
@@ -59,7 +60,9 @@ class Backbone(nn.Module):
         self.network: Any = (
             copy.deepcopy(_pretrained(name)) if weights else _build(name)
         )
-        statistics = getattr(self.network, "pretrained_cfg", IMAGENET)
+        statistics: Any = getattr(self.network, "pretrained_cfg", IMAGENET)
+        if size is None and statistics.get("fixed_input_size"):
+            self.size = statistics["input_size"][-1]
         for key in IMAGENET:
             self.register_buffer(key, torch.tensor(statistics[key]).view(3, 1, 1))
         self.requires_grad_(not frozen).train()
@@ -187,9 +190,10 @@ class Backbone(nn.Module):
 
     def _for_inference(self, device: torch.device, output: Output) -> Self:
         """Return the backbone on a device, in the form that runs fastest there."""
-        if device.type != "cpu" and device_of(self) == device and output == self.output:
+        ready = device_of(self) == device and self.mean.dtype == torch.float32
+        if device.type != "cpu" and ready and output == self.output:
             return self
-        fast = copy.deepcopy(self).to(device)
+        fast = copy.deepcopy(self).to(device, torch.float32)
         fast.output = output
         if device.type != "cpu" or not _inference.CAN_PACK:
             return fast

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import modellens as ml
-from modellens._names import PROFILES
+from modellens._names import PROFILES, SMOKE
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -180,12 +180,12 @@ def _audit(args: Arguments) -> None:
 
 def _patch(args: Arguments) -> None:
     """Train the baselines and CAMEL on your images, and save the best with a report."""
-    task = ml.data.from_table(
-        args.file, size=args.size, seed=args.seed, encoding=args.encoding
-    )
-    names = ("out", "backbone", "seed", "profile", "device")
-    print(ml.patch(task, **{name: getattr(args, name) for name in names}))
-    print(f"\nThe report is {args.out / 'report.html'}, beside the model.")
+    from modellens.workflow.outcome import destination
+
+    names = ("out", "size", "encoding", "backbone", "seed", "profile", "device")
+    print(ml.patch(args.file, **{name: getattr(args, name) for name in names}))
+    report = destination(args.out / "report.html", args.profile)
+    print(f"\nThe report is {report}, beside the model.")
 
 
 def _compare(args: Arguments) -> None:
@@ -218,6 +218,9 @@ def _sweeping(args: Arguments) -> Iterator[dict[str, Any]]:
     """Check what can be checked before training, and yield a sweep's options."""
     if args.csv and (args.csv.is_dir() or not os.access(args.csv.parent, os.W_OK)):
         raise OSError(f"Cannot write {args.csv}: give a file in a folder that exists.")
+    smoke = args.csv and args.profile == "smoke"
+    if smoke and ml.results.profiles_in(args.csv) - {"smoke"}:
+        raise OSError(f"{args.csv} holds real results. Give a smoke run another file.")
     options = {
         "device": args.device,
         "jobs": args.jobs,
@@ -252,6 +255,8 @@ def _present(runs: "pd.DataFrame", csv: Path | None, varied: Sequence[str]) -> N
     table = ml.results.summarise(done, by=by)
     seconds = done.groupby(by, sort=False)["seconds"].mean().round().astype(int)
     print(table.assign(seconds=seconds).reset_index().to_string(index=False))
+    if first["profile"] == "smoke":
+        print(f"\n{SMOKE}")
     if len(done) < len(runs):
         raise ValueError(f"{len(runs) - len(done)} of {len(runs)} runs failed.")
 

@@ -9,6 +9,7 @@ import copy
 import torch
 from torch import nn
 
+from modellens._adapter import unwrapped
 from modellens._runtime import device_of
 from modellens.backbones import Backbone
 from modellens.data import GroupedData
@@ -71,7 +72,7 @@ def _leading_backbones(model: nn.Module) -> list[Backbone]:
     """
     found = []
     for part in model if isinstance(model, nn.ModuleList) else [model]:
-        while isinstance(part, Classifier | nn.Sequential):
+        while isinstance(part := unwrapped(part), Classifier | nn.Sequential):
             part = next(part.children(), nn.Identity())
         if not (isinstance(part, Backbone) and part.frozen):
             return []

@@ -5,7 +5,7 @@ import shutil
 import threading
 import time
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
@@ -18,17 +18,20 @@ from modellens import _storage
 from modellens._digests import digest
 from modellens._names import Profile, check_name
 from modellens._recipe import Recipe
-from modellens._runtime import Device, pick_device
+from modellens._runtime import Device, pick_device, progress
 from modellens.benchmarks import recipe
 from modellens.benchmarks.base import Measure, Split, Trial
 from modellens.data import GroupedData, Task
 from modellens.methods import Method, Run
+from modellens.methods.base import check_method
 from modellens.metrics import cluster_quality, evaluate
 from modellens.training.checkpoints import Checkpoints, Keep
 from modellens.training.description import describe
 from modellens.translate import Translator
 
 Row = dict[str, Any]
+#: A warning's class and text.
+Said = tuple[type[Warning], str]
 
 # Training seeds PyTorch's global generator, so runs cannot share a process at once.
 _ONE_AT_A_TIME = threading.RLock()
@@ -97,9 +100,10 @@ def compare(
     grid = grid or {}
     known = dict.fromkeys(name for each in recipes.values() for name in each.arguments)
     for name, values in grid.items():
-        check_name("argument", name, known)
-        if isinstance(values, str) or not len(values):
+        if isinstance(values, str) or not isinstance(values, Sized) or not len(values):
             raise ValueError(f"The grid needs a list of values for {name}.")
+        if name not in known:  # `vary` then says why, as the first recipe sees it
+            next(iter(recipes.values())).vary(**{name: next(iter(values))})
     trials = []
     for name, each in recipes.items():
         own = {key: values for key, values in grid.items() if key in each.arguments}
@@ -121,6 +125,10 @@ def _recipes(task: Task, methods: Any, profile: Profile | None) -> dict[str, Rec
             return replace(usual, method=given, select=None)
         if isinstance(given, Recipe):
             return given
+        if hasattr(
+            given, "transfer"
+        ):  # a learner of sources, which gets its own advice
+            check_method(given)
         raise TypeError(
             f"A method is a name, an object such as ERM() or a Recipe, not {given!r}."
         )
@@ -175,14 +183,27 @@ def sweep(
         joblib.delayed(Worker(split, measure, each, where, keep_runs))(
             {number: runs[number] for number in share}
         )
-        for share, each in zip(shares, devices, strict=True)
+        for share, each in progress(
+            list(zip(shares, devices, strict=True)), "Comparing"
+        )
     )
-    outcomes = {n: outcome for share in finished for n, outcome in share.items()}
+    results = {n: result for share in finished for n, result in share.items()}
+    outcomes = {n: outcome for n, (outcome, _) in results.items()}
+    _warn_once((runs[n][0].method, said) for n in runs for said in results[n][1])
     if all(isinstance(outcome, Exception) for outcome in outcomes.values()):
         raise outcomes[0]
     table = pd.DataFrame(_row(*runs[n], split, outcomes[n]) for n in runs)
     described = ({"recipe": t.recipe.key, **t.notes} for t, _ in runs.values())
     return table.assign(**pd.DataFrame(described))
+
+
+def _warn_once(heard: Iterable[tuple[str, Said]]) -> None:
+    """Give each of the runs' warnings once, with the methods that it came from."""
+    methods: dict[Said, dict[str, None]] = {}
+    for method, said in heard:
+        methods.setdefault(said, {})[method] = None
+    for (category, text), names in methods.items():
+        warnings.warn(f"{text} (From {', '.join(names)}.)", category, stacklevel=4)
 
 
 def _shares(runs: Mapping[int, tuple[Trial, int]]) -> list[list[int]]:
@@ -209,6 +230,9 @@ def _figures(run: Run, task: Task, data: GroupedData, device: Device) -> Row:
         warnings.filterwarnings("ignore", "These groups")  # the row has a gap for each
         report = evaluate(run.model, data, train=task.train, device=device)
     groups = report.table.set_index(["label", "subgroup"])["accuracy"].to_dict()
+    columns = {f"accuracy {y}/{z}": value for (y, z), value in groups.items()}
+    if len(columns) < len(groups):  # as when names hold a slash
+        columns = {f"accuracy {y!r}/{z!r}": value for (y, z), value in groups.items()}
     clusters = {}
     if run.inferred is not None and task.train.has_subgroups:
         clusters = cluster_quality(run.inferred, task.train)
@@ -221,7 +245,7 @@ def _figures(run: Run, task: Task, data: GroupedData, device: Device) -> Row:
         "weighted": report.weighted,
         "gap": report.gaps.max(),
         "auroc": report.auroc,
-        **{f"accuracy {y}/{z}": value for (y, z), value in groups.items()},
+        **columns,
         **clusters,
         "val_score": run.val_score,
         "step": run.step,
@@ -260,20 +284,25 @@ class Worker:
 
     def __call__(
         self, runs: Mapping[int, tuple[Trial, int]]
-    ) -> dict[int, Row | Exception]:
-        """Return each run's figures, or else its error."""
-        outcomes: dict[int, Row | Exception] = {}
+    ) -> dict[int, tuple[Row | Exception, list[Said]]]:
+        """Return each run's figures or else its error, and its warnings."""
+        results = {}
         with _ONE_AT_A_TIME:
             pick_device(self.device)
             for number, (trial, seed) in runs.items():
-                try:
-                    outcomes[number] = self._recall(trial, seed)
-                except Exception as error:
-                    if self.keep_runs:
-                        raise
-                    outcomes[number] = error
+                with warnings.catch_warnings(record=True) as caught:
+                    try:
+                        outcome: Row | Exception = self._recall(trial, seed)
+                    except Exception as error:
+                        if self.keep_runs:
+                            raise
+                        outcome = error
+                results[number] = (
+                    outcome,
+                    [(w.category, str(w.message)) for w in caught],
+                )
         self.translators.clear()
-        return outcomes
+        return results
 
     def _recall(self, trial: Trial, seed: int) -> Row:
         """Return a run's kept figures, or else run it and keep them."""
@@ -287,10 +316,11 @@ class Worker:
         untrained = recipe.network(task.train, seed=seed)
         key = digest(describe((splits, recipe, untrained, seed, self.measure)))
         path = Path(self.checkpoints.folder, "runs", f"{key}.safetensors")
-        if not path.exists():
-            stages = self.checkpoints.within("unfinished", key)
-            _storage.save(path, "run", self._run(task, recipe, seed, stages))
-            shutil.rmtree(stages.folder, ignore_errors=True)
+        if (kept := _storage.recall(path, "run")) is not None:
+            return kept
+        stages = self.checkpoints.within("unfinished", key)
+        _storage.save(path, "run", self._run(task, recipe, seed, stages))
+        shutil.rmtree(stages.folder, ignore_errors=True)
         return _storage.load(path, "run")
 
     def _run(self, task: Task, recipe: Recipe, seed: int, stages: Keep) -> Row:

@@ -8,7 +8,8 @@ from typing import Any, TypeVar, cast
 import torch
 from torch import Tensor, nn
 
-from modellens._runtime import CPU, M, device_of, evaluating, seeded
+from modellens._adapter import unwrapped
+from modellens._runtime import CPU, M, evaluating, seeded
 from modellens.backbones import Backbone
 from modellens.data import GroupedData
 
@@ -58,6 +59,7 @@ class Classifier(nn.Module):
 
 def has_features(model: nn.Module) -> bool:
     """Whether a model has an encoder and a linear head."""
+    model = unwrapped(model)
     encoder, head = getattr(model, "encoder", None), getattr(model, "head", None)
     return isinstance(encoder, nn.Module) and isinstance(head, nn.Linear)
 
@@ -70,13 +72,13 @@ def with_features(model: nn.Module, user: str) -> Classifier:
             "no .encoder with an nn.Linear .head. Wrap its two halves in "
             "modellens.models.Classifier(encoder, head)."
         )
-    return cast(Classifier, model)
+    return cast(Classifier, unwrapped(model))
 
 
 def backbone_parameters(model: nn.Module) -> list[nn.Parameter]:
     """Return the weights of a model's backbones, or else those of its encoders."""
     parts: list[nn.Module] = [m for m in model.modules() if isinstance(m, Backbone)]
-    classifiers = filter(has_features, model.modules())
+    classifiers = filter(has_features, map(unwrapped, model.modules()))
     parts = parts or [each.get_submodule("encoder") for each in classifiers]
     return [weight for part in parts for weight in part.parameters()]
 
@@ -86,7 +88,7 @@ def with_new_head(model: nn.Module, classes: int, seed: int, user: str) -> Class
     model = with_features(model, user)
     with seeded(seed):
         head = nn.Linear(model.head.in_features, classes)
-    return Classifier(copy.deepcopy(model.encoder), head.to(device_of(model)))
+    return Classifier(copy.deepcopy(model.encoder), head.to(model.head.weight))
 
 
 Builder = TypeVar("Builder", bound=Callable[..., Classifier])
@@ -314,7 +316,7 @@ def linear(data: GroupedData, *, seed: int = 0) -> Classifier:
         The untrained network.
     """
     with seeded(seed):
-        return Classifier(nn.Flatten(), nn.Linear(data.x[0].numel(), data.n_classes))
+        return Classifier(nn.Flatten(), nn.Linear(_width(data), data.n_classes))
 
 
 @_rebuildable
@@ -330,9 +332,15 @@ def mlp(data: GroupedData, *, seed: int = 0, hidden: int = 64) -> Classifier:
         The untrained network.
     """
     with seeded(seed):
-        dense = nn.Linear(data.x[0].numel(), hidden)
+        dense = nn.Linear(_width(data), hidden)
         encoder = nn.Sequential(nn.Flatten(), dense, nn.ReLU())
         return Classifier(encoder, nn.Linear(hidden, data.n_classes))
+
+
+def _width(data: GroupedData) -> int:
+    if data.x[0].ndim == 0:
+        raise ValueError("Give a single feature as a column, with x.reshape(-1, 1).")
+    return data.x[0].numel()
 
 
 def _channels(data: GroupedData) -> int:

@@ -18,6 +18,7 @@ from modellens._labels import (
     as_array,
     check_groups,
     check_lengths,
+    column_names,
     column_order,
     encode,
     index_of,
@@ -25,6 +26,7 @@ from modellens._labels import (
 )
 from modellens._names import check_name, look_up
 from modellens._runtime import generator, send
+from modellens.data import undeclared
 from modellens.data.inputs import DatasetStore, Index, Inputs
 
 
@@ -75,7 +77,8 @@ class GroupedData:
 
     Args:
         x: An array, tensor or DataFrame with one row an example. Images are ``(n,
-            channels, height, width)``, either 8-bit or floats in [0, 1].
+            channels, height, width)``: 8-bit, 16-bit, or floats in [0, 1]. A list of
+            PIL images of one size will do too.
         labels: Each example's class, as a name or a number.
         subgroups: Each example's subgroup, if known.
         class_names: All classes, in order. Default: the sorted labels.
@@ -89,7 +92,7 @@ class GroupedData:
         x: The inputs. ``data.x[:8]`` is a tensor.
         y: Each example's position in ``class_names``.
         z: Each example's position in ``subgroup_names``, or 0 if that is empty.
-        feature_names: The columns of ``x`` if it was a DataFrame, and otherwise empty.
+        feature_names: The names of the columns, if ``x`` was a DataFrame.
         copies: The translations that `with_copies` stored, if any.
 
     Example:
@@ -110,6 +113,8 @@ class GroupedData:
     copies: Inputs | None
     #: The index that the rows came with, for checking columns that are added later.
     _index: pd.Index | None = None
+    #: Whether `fit` removed subgroups only because the method did not ask for them.
+    withheld: bool = False
 
     def __init__(
         self,
@@ -136,7 +141,7 @@ class GroupedData:
         indexes = [i for i in map(index_of, columns.values()) if i is not None]
         self._index = min(indexes, key=is_default, default=None)
         self.attributes = {k: as_array(v) for k, v in attributes.items()}
-        self.x, self.feature_names = Inputs.of(x), _feature_names(x)
+        self.x, self.feature_names = Inputs.of(x), column_names(x)
         y, self.class_names = encode("label", labels, class_names)
         self.y = torch.from_numpy(y).long()
         self.z, self.subgroup_names = torch.zeros_like(self.y), ()
@@ -144,7 +149,7 @@ class GroupedData:
             z, self.subgroup_names = encode("subgroup", subgroups, subgroup_names)
             self.z = torch.from_numpy(z).long()
         check_groups(self.class_names, self.subgroup_names)
-        self.counterparts = None if counterparts is None else Inputs.of(counterparts)
+        self.counterparts = None if counterparts is None else self._like_x(counterparts)
         self.masks = None if masks is None else Inputs.of(masks)
         self.copies = None
 
@@ -261,6 +266,8 @@ class GroupedData:
         Returns:
             A tensor of row numbers for each group that has examples.
         """
+        if self.withheld:
+            undeclared.refuse()
         ordered = self.group.argsort(stable=True)
         return [r for r in ordered.split(self.counts.flatten().tolist()) if len(r)]
 
@@ -357,6 +364,7 @@ class GroupedData:
         return self._replace(
             z=torch.from_numpy(z).long(),
             subgroup_names=names,
+            withheld=False,
             counterparts=None,
             copies=None,
         )
@@ -375,22 +383,43 @@ class GroupedData:
             The same examples. Their subgroups are renumbered too, if the reference has
             them all and no counterparts or copies depend on their order.
         """
-        data = self
-        if self.class_names != reference.class_names:
-            y, names = encode("label", self.labels, reference.class_names)
-            data = data._replace(y=torch.from_numpy(y).long(), class_names=names)
+        data = self.with_classes(reference.class_names)
         ours, theirs = self.subgroup_names, reference.subgroup_names
         free = not (self.counterparts or self.copies)
         if ours and ours != theirs and set(ours) <= set(theirs) and free:
             data = data.regroup(self.subgroups, theirs)
-        ours, theirs = self.feature_names, reference.feature_names
-        if ours and theirs and ours != theirs:
-            order = column_order(ours, theirs)
-            parts = {k: getattr(self, k) for k in ("x", "counterparts", "copies")}
-            moved = {k: v.raw(slice(None))[..., order] for k, v in parts.items() if v}
-            inputs = {k: Inputs.of(v) for k, v in moved.items()}
-            data = data._replace(feature_names=theirs, **inputs)
-        return data
+        return data.with_columns(reference.feature_names)
+
+    def with_columns(self, names: Sequence[Hashable]) -> "GroupedData":
+        """Select and order the features by name, if the inputs were a DataFrame.
+
+        Args:
+            names: The columns to keep. If there are none, nothing changes.
+
+        Returns:
+            The same examples.
+        """
+        ours, names = self.feature_names, tuple(map(str, names))
+        if not ours or not names or ours == names:
+            return self
+        order = column_order(ours, names)
+        parts = {k: getattr(self, k) for k in ("x", "counterparts", "copies")}
+        moved = {k: Inputs.of(v[:][..., order]) for k, v in parts.items() if v}
+        return self._replace(feature_names=names, **moved)
+
+    def with_classes(self, names: Sequence[Hashable]) -> "GroupedData":
+        """Number the classes in another order, or make room for absent ones.
+
+        Args:
+            names: All classes. They must include every label here.
+
+        Returns:
+            The same examples.
+        """
+        if tuple(names) == self.class_names:
+            return self
+        y, names = encode("label", self.labels, names)
+        return self._replace(y=torch.from_numpy(y).long(), class_names=names)
 
     def hide_annotations(self, *, keep_subgroups: bool = False) -> "GroupedData":
         """Remove everything but the inputs and labels, so that a method cannot use it.
@@ -404,7 +433,9 @@ class GroupedData:
         bare = self._replace(attributes={}, counterparts=None, masks=None, copies=None)
         if keep_subgroups:
             return bare
-        return bare._replace(z=torch.zeros_like(self.z), subgroup_names=())
+        return bare._replace(
+            z=torch.zeros_like(self.z), subgroup_names=(), withheld=False
+        )
 
     def with_inputs(self, x: Any) -> "GroupedData":
         """Replace the inputs, say by their features.
@@ -418,7 +449,7 @@ class GroupedData:
         self._check_rows(x=x)
         return self._replace(
             x=Inputs.of(x),
-            feature_names=_feature_names(x),
+            feature_names=column_names(x),
             counterparts=None,
             copies=None,
         )
@@ -433,7 +464,11 @@ class GroupedData:
             The same examples, whose batches now carry their copies.
         """
         self._check_rows(copies=copies)
-        return self._replace(copies=Inputs.of(copies))
+        return self._replace(copies=self._like_x(copies))
+
+    def _like_x(self, versions: Any) -> Inputs:
+        """Wrap several versions of each input, whose rank does not show their kind."""
+        return Inputs.of(versions, "features" if self.x.kind == "features" else None)
 
     def _check_rows(self, **columns: Column) -> None:
         rows = self if self._index is None else pd.DataFrame(index=self._index)
@@ -443,7 +478,3 @@ class GroupedData:
         new = copy.copy(self)
         vars(new).update(changes)
         return new
-
-
-def _feature_names(x: Any) -> Names:
-    return tuple(x.columns) if isinstance(x, pd.DataFrame) else ()

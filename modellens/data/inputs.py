@@ -4,14 +4,17 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Literal, Protocol, get_args
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import NDArray
+from PIL import Image, ImageOps
 from torch import Tensor
 
 from modellens._digests import digest
-from modellens._labels import name_rows
+from modellens._labels import listed, name_rows
 from modellens._names import check_name
 from modellens._runtime import progress, seeded
+from modellens.data.pixels import converted, stacked
 
 Index = int | slice | Sequence[int] | NDArray[Any] | Tensor
 Kind = Literal["images", "features", "tokens"]
@@ -33,6 +36,55 @@ def as_floats(values: Tensor) -> Tensor:
     if values.dtype == torch.uint8:
         return values / 255
     return values.float() if values.is_floating_point() else values
+
+
+def to_tensor(values: Any, kind: Kind | None = None) -> Tensor:
+    """Turn a stack of a user's inputs into a tensor that `as_floats` reads rightly.
+
+    Bytes and 16-bit values are pixels, unless they are a table of features.
+    """
+    if isinstance(values, pd.DataFrame):
+        numeric = values.infer_objects().dtypes.map(pd.api.types.is_numeric_dtype)
+        if not numeric.all():
+            names = listed(values.columns[~numeric.to_numpy(bool)])
+            raise ValueError(f"Inputs must be numbers, unlike the columns {names}.")
+        if values.to_numpy().dtype == object:  # as booleans beside floats give
+            values = values.astype(float)
+    elif are_pil_images(values):
+        values = _pixels(values)
+    if not isinstance(values, Tensor):
+        array = np.require(values, requirements=["C", "W"])
+        if array.dtype.kind not in "biuf":
+            raise ValueError(
+                f"Inputs must be numbers, not {array.dtype}. To read image files, use "
+                "modellens.data.read_images."
+            )
+        values = torch.from_numpy(array)
+    tensor: Tensor = values.detach().cpu()
+    pixels = tensor.ndim > 2 and kind != "features"
+    if tensor.dtype == torch.uint16 and pixels:
+        return tensor.float() / 65535
+    if tensor.dtype == torch.uint8:
+        return tensor if pixels else tensor.float()
+    unsigned = (torch.uint16, torch.uint32, torch.uint64)  # which few operators take
+    return tensor.long() if tensor.dtype in unsigned else tensor
+
+
+def are_pil_images(values: Any) -> bool:
+    """Whether something is a list of Pillow's images."""
+    several = isinstance(values, list | tuple) and len(values) > 0
+    return several and all(isinstance(each, Image.Image) for each in values)
+
+
+def _pixels(images: Sequence[Image.Image]) -> NDArray[Any]:
+    """Stack PIL images of one size: in grey if all are, and otherwise in colour."""
+    channels = 1 if all(Image.getmodebase(i.mode) == "L" for i in images) else 3
+    upright = [ImageOps.exif_transpose(image) for image in images]
+    if len(sizes := {image.size for image in upright}) > 1:
+        raise ValueError(
+            f"Resize the images to one size. They have {listed([*sizes])}."
+        )
+    return stacked([converted(i, (channels, i.height, i.width)) for i in upright])
 
 
 class Inputs:
@@ -57,9 +109,7 @@ class Inputs:
         """Wrap an array or tensor, after checking that its values are finite."""
         if isinstance(values, Inputs):
             return values
-        if not isinstance(values, Tensor):
-            values = torch.from_numpy(np.require(values, requirements=["C", "W"]))
-        values = values.detach().cpu()
+        values = to_tensor(values, kind)
         if values.is_floating_point() and len(values):
             broken = ~values.isfinite().reshape(len(values), -1).all(1)
             if broken.any():
@@ -120,6 +170,16 @@ class Inputs:
         with seeded(0):
             sample = self[:: max(1, len(self) // 64)]
         return sample.ndim == 4 and bool(sample.min() >= 0 and sample.max() <= 1)
+
+    @property
+    def extremes(self) -> tuple[float, float]:
+        """The lowest and the highest value in a sample. For images, 0 and 1 will do."""
+        if self.are_images:
+            return 0.0, 1.0
+        with seeded(0):
+            rows = 16 * self.batch_size if self.kind == "features" else 64
+            sample = self[:: max(1, len(self) // (rows if self.fixed else 64))].float()
+        return float(sample.min()), float(sample.max())
 
     @property
     def fingerprint(self) -> str:
@@ -199,4 +259,7 @@ class DatasetStore:
         return len(self.dataset)
 
     def __getitem__(self, rows: Tensor) -> Tensor:
-        return torch.stack([torch.as_tensor(self.dataset[i][0]) for i in rows.tolist()])
+        items = [self.dataset[i][0] for i in rows.tolist()]
+        if are_pil_images(items):
+            return to_tensor(items)
+        return to_tensor(torch.stack([torch.as_tensor(item) for item in items]))

@@ -14,9 +14,12 @@ from modellens._files import PathLike
 from modellens._labels import listed
 from modellens._runtime import generator
 from modellens.data.grouped import GroupedData
-from modellens.data.images import FORMATS, Size, read_images
+from modellens.data.images import Size, read_images
+from modellens.data.inputs import Inputs
+from modellens.data.pixels import FORMATS
 from modellens.data.task import Task
 from modellens.tables import decode, read_table, refuse
+from modellens.tables.reading import read_frame
 from modellens.tables.spelling import tidy, warn_of_case
 
 SPLITS = {
@@ -31,7 +34,7 @@ LARGEST = 168
 
 
 def from_table(
-    file: PathLike,
+    file: PathLike | pd.DataFrame,
     *,
     size: Size | None = None,
     seed: int = 0,
@@ -44,7 +47,7 @@ def from_table(
     whichever of the last two is absent.
 
     Args:
-        file: The table.
+        file: The table. A DataFrame's paths are relative to the working folder.
         size: What to resize the images to. By default, a square of their usual side,
             from 20 to 168 pixels.
         seed: Chooses the splits.
@@ -54,15 +57,22 @@ def from_table(
     Returns:
         A task whose splits have each image's ``path`` among their attributes.
     """
-    file, columns = Path(file), ["path", "label", "subgroup"]
-    table = read_table(file, columns, ["split"], verbatim=["path"], encoding=encoding)
-    split = _splits(file, table["split"]) if "split" in table else None
-    table["path"] = [_existing(file.parent, name) for name in table["path"]]
-    paths = [file.parent / name for name in table["path"]]
+    columns = ["path", "label", "subgroup"]
+    if isinstance(file, pd.DataFrame):
+        table, folder = read_frame(file, columns, ["split"], encoding), Path()
+        file = Path("DataFrame")  # which is what errors call it
+    else:
+        file, folder = Path(file), Path(file).parent
+        table = read_table(
+            file, columns, ["split"], verbatim=["path"], encoding=encoding
+        )
+        for name in ("label", "subgroup"):
+            warn_of_case(table[name])
+    split = _splits(file, table["split"].map(str)) if "split" in table else None
+    table["path"] = [_existing(folder, str(name)) for name in table["path"]]
+    paths = [folder / name for name in table["path"]]
     repeated = pd.Series([path.resolve() for path in paths], table.index).duplicated()
     refuse(file, table["path"], repeated, "names an image for the second time")
-    for name in ("label", "subgroup"):
-        warn_of_case(table[name])
     side, channels = _usual_form(paths)
     data = GroupedData(
         read_images(paths, side if size is None else size, channels),
@@ -100,10 +110,7 @@ def split_by_group(
     Returns:
         A task with training, validation and test splits.
     """
-    splits = {
-        name: None if split is None else split.matched_to(data)
-        for name, split in {"val": val, "test": test}.items()
-    }
+    splits = {"val": val, "test": test}
     absent = [name for name, split in splits.items() if split is None]
     rng, held = generator(seed, "split"), torch.full((len(data),), -1)
     for rows in data.group_rows():
@@ -114,29 +121,37 @@ def split_by_group(
     made = {name: data[held == number] for number, name in enumerate(absent)}
     task = Task(name="own-data", train=data[held < 0], **(splits | made))  # type: ignore[arg-type]
     _check_classes(task, given=splits.keys() - absent)
-    warn_of_copies(task)
+    copies_of_training(task)
     return task
 
 
-def warn_of_copies(task: Task) -> None:
-    """Point out held-out images that equal a training image, pixel for pixel."""
-    if not task.train.x.fixed or len(task.train.x.shape) != 4:
-        return  # a Dataset may distort its items, and features can be equal by chance
+def copies_of_training(task: Task) -> list[str]:
+    """Describe held-out images that equal a training image, pixel for pixel.
 
-    def digests(data: GroupedData) -> list[str]:
-        parts = torch.arange(len(data)).split(data.x.batch_size)
-        return [digest(image) for rows in parts for image in data.x.raw(rows)]
+    The first call for a task also gives each as a warning.
+    """
+    train, held = task.train.x, {"val": task.val, "test": task.test}
+    if not train.fixed or train.kind != "images":
+        return []  # a Dataset may distort its items, and features may agree by chance
 
-    seen = set(digests(task.train))
-    for name, split in {"val": task.val, "test": task.test}.items():
-        if len(rows := np.flatnonzero([each in seen for each in digests(split)])):
-            paths = split.attributes.get("path")
-            which = f"rows {listed(rows)}" if paths is None else listed(paths[rows])
-            warnings.warn(
-                f"{len(rows)} of the {len(split)} {name} images are identical to a "
-                f"training image, so {name} accuracy will be too high: {which}.",
-                stacklevel=3,
-            )
+    def digests(x: Inputs) -> list[str]:
+        parts = torch.arange(len(x)).split(x.batch_size)
+        return [digest(image) for rows in parts for image in x[rows]]
+
+    key = ("copies", train, task.val.x, task.test.x)
+    if key not in train.derived:
+        seen, notes = set(digests(train)), []
+        for name, split in held.items():
+            if len(rows := np.flatnonzero([d in seen for d in digests(split.x)])):
+                paths = split.attributes.get("path")
+                which = f"rows {listed(rows)}" if paths is None else listed(paths[rows])
+                notes.append(
+                    f"{len(rows)} of the {len(split)} {name} images are identical to a "
+                    f"training image, so {name} accuracy will be too high: {which}."
+                )
+                warnings.warn(notes[-1], stacklevel=3)
+        train.derived[key] = notes
+    return list(train.derived[key])
 
 
 def _check_classes(task: Task, given: set[str]) -> None:

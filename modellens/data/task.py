@@ -32,6 +32,9 @@ class Card:
 class Task:
     """The splits of one classification problem. Printing it shows its card.
 
+    The other splits are matched to the training split by the names of their classes
+    and columns, as in `GroupedData.matched_to`.
+
     Args:
         name: What results tables call it. Nothing else depends on it.
         train: The examples to train on.
@@ -62,6 +65,11 @@ class Task:
     card: Card | None = None
     profile: Profile = "quick"
     family: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("val", "test", "dev"):
+            if (split := getattr(self, name)) is not None:
+                object.__setattr__(self, name, split.matched_to(self.train))
 
     def count_table(self) -> pd.DataFrame:
         """Count the examples of every group.

@@ -24,6 +24,7 @@ from modellens._names import check_name
 from modellens._runtime import Device, derive_seed
 from modellens.data import GroupedData
 from modellens.metrics import features, logits
+from modellens.metrics.evaluation import outputs
 
 Reduction: TypeAlias = Literal["hardness", "pca"] | TransformerMixin
 Points = NDArray[np.float64]
@@ -53,7 +54,7 @@ def kmeans_clusters(
     Returns:
         The splits in the same order, with clusters as their subgroups.
     """
-    points = [logits(encoder, split, device=device) for split in splits]
+    points = [outputs(encoder, split, device=device) for split in splits]
     if points[0].std(0).max() < 1e-5:
         raise ValueError(
             "The embedding has collapsed: it is the same for every example. Train it "

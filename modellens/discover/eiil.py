@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from modellens._runtime import Device, generator
 from modellens.data import GroupedData
-from modellens.metrics import logits
+from modellens.metrics.evaluation import logits_and_data
 from modellens.objectives.irm import scale_gradients
 
 
@@ -35,7 +35,8 @@ def eiil_environments(
         The data, with two subgroups. In "overconfident", scaling the logits up would
         raise the loss, and in "underconfident" it would lower it.
     """
-    gradients = scale_gradients(logits(model, data, device=device), data.y).double()
+    logits, matched = logits_and_data(model, data, device)
+    gradients = scale_gradients(logits, matched.y).double()
     # Without rescaling, Adam's epsilon would swamp a confident model's tiny gradients.
     gradients = gradients / gradients.abs().mean().clamp(min=1e-30)
     scores = torch.randn(len(data), generator=generator(seed, "eiil")).requires_grad_()

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 from torch import nn
 
 from modellens._runtime import Device
 from modellens.data import GroupedData
-from modellens.metrics import logits
+from modellens.metrics import predict
 
 OUTCOMES = ("right", "wrong")
 
@@ -19,13 +18,13 @@ def mistakes(
     """Regroup data as "wrong" where any of the models errs, and else as "right".
 
     Args:
-        models: Run classifiers.
+        models: Trained classifiers.
         data: The examples to predict.
         device: Where to compute. Default: a GPU if there is one.
 
     Returns:
         The data, with the subgroups "right" and "wrong".
     """
-    errs = [logits(m, data, device=device).argmax(1) != data.y for m in models]
-    wrong = torch.stack(errs).any(0).long().numpy()
+    errs = [predict(model, data, device=device) != data.labels for model in models]
+    wrong = np.any(errs, axis=0).astype(int)
     return data.regroup(np.take(OUTCOMES, wrong), OUTCOMES)

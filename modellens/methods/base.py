@@ -1,13 +1,17 @@
 """What every method provides, and `fit`, which runs one."""
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import ClassVar
+from typing import ClassVar, get_args
 
 from torch import nn
 
+from modellens._arguments import Path, nested_arguments
+from modellens._names import check_name
 from modellens._runtime import Device, pick_device
 from modellens.data import GroupedData
+from modellens.data.schema import Schema
 from modellens.training import Settings, Trainer
 from modellens.training.checkpoints import Keep, checkpointing
 from modellens.training.run import Annotations, Run, Supervision
@@ -19,6 +23,7 @@ class Method:
     """A way to train a classifier. Subclasses are frozen dataclasses of settings.
 
     A subclass implements `train`, and sets `needs` if it uses more than the classes.
+    One that uses groups without setting it is an error.
 
     Attributes:
         default_settings: What `fit` trains with, unless it is given settings.
@@ -47,6 +52,11 @@ class Method:
     def needs(self) -> Annotations:
         """What it uses of the training data. `fit` removes everything else."""
         return "classes"
+
+    @property
+    def unused(self) -> Mapping[Path, str]:
+        """Arguments of its recipe that have no effect, each with the reason."""
+        return {}
 
     def needs_of_validation(self, rule: Rule) -> Annotations:
         """Say what it uses of the validation data. `fit` removes everything else.
@@ -92,10 +102,13 @@ def fit(
     """Train a copy of a model, starting from the weights that it has.
 
     Args:
-        model: Any module that maps a batch of inputs to a logit for each class.
+        model: Any module that maps a batch of inputs to a logit for each class, or to
+            a single one for two classes. They may come first in a tuple, or under the
+            key "logits". The trained copy has the same class and precision.
         train: The training data.
         method: How to train, such as ``ERM()`` or ``CAMEL(translator)``.
-        val: Validation data, on which the checkpoint is chosen.
+        val: Validation data, on which the checkpoint is chosen. Its classes and
+            columns are matched to those of ``train`` by name.
         settings: Steps, batch size, optimiser and schedule.
         select: "worst-group", "worst-inferred-group", "average", "worst-class",
             "auroc" or "last". A method that infers groups defaults to the worst of
@@ -126,19 +139,20 @@ def fit(
         >>> ml.evaluate(run.model, data[50:]).worst
         1.0
     """
-    if not isinstance(method, Method):
-        raise TypeError(f"method should be an object such as ERM(), not {method!r}.")
-    if val is not None and val.class_names != train.class_names:
-        raise ValueError(
-            f"The training classes are {train.class_names} but the validation classes "
-            f"are {val.class_names}. Build both with the same class_names."
-        )
+    check_method(method)
+    train = Schema.recall(model).match_training(train)
+    val = None if val is None else val.matched_to(train)
     rule = resolve_rule(select, val, method.infers_groups)
-    supervision = Supervision(
-        method.needs, method.needs_of_validation(rule), method.uses_sources
-    )
+    inner = (each.value for each in nested_arguments(method))
+    learners = [m for m in (method, *inner) if isinstance(m, Method) and m.uses_sources]
+    _check_columns(train, [s for m in learners for s in getattr(m, "sources", ())])
+    sources = bool(learners)
+    supervision = Supervision(method.needs, method.needs_of_validation(rule), sources)
     name = type(method).__name__
     visible = _reveal(train, supervision.training, f"{name} needs training data")
+    declared = inspect.getattr_static(method, "needs") is not vars(Method)["needs"]
+    if train.has_subgroups and not declared and not method.infers_groups:
+        visible.withheld = True
     if supervision.validation == "none":
         val = None
     else:
@@ -163,6 +177,27 @@ def fit(
         run = method.train(model, visible, trainer)
     run = trainer.recorded(run, train)
     return replace(run, supervision=supervision, method=repr(method))
+
+
+def check_method(method: object) -> None:
+    """Refuse anything but a method, and show the call that was probably meant."""
+    if isinstance(method, Method):
+        check_name("value of needs", method.needs, get_args(Annotations))
+    elif hasattr(method, "transfer") and not isinstance(method, type):
+        name = type(method).__name__
+        raise TypeError(
+            f"{name} learns an encoder on source tasks, and is not a method by itself. "
+            f"Use Finetune(task.sources, {name}()) or Reuse(task.sources, {name}())."
+        )
+    else:
+        raise TypeError(f"method should be an object such as ERM(), not {method!r}.")
+
+
+def _check_columns(train: GroupedData, sources: Sequence[object]) -> None:
+    """Refuse sources whose columns one encoder would mix up with the target's."""
+    orders = {getattr(data, "feature_names", ()) for data in (train, *sources)}
+    if len(orders - {()}) > 1:
+        raise ValueError("Every source needs the target's columns, in the same order.")
 
 
 def _reveal(data: GroupedData | None, level: Annotations, problem: str) -> GroupedData:

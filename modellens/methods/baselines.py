@@ -1,10 +1,12 @@
 """Methods that change only how examples are drawn or weighed."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from torch import nn
 
+from modellens._arguments import Path
 from modellens.data import GroupedData
 from modellens.methods.base import Method
 from modellens.objectives import GroupDROLoss, MeanLoss, SGDROLoss, WorstGroupLoss
@@ -208,6 +210,11 @@ class WorstGroup(Method):
     per_group: int = 16
 
     needs = "subgroups"
+
+    @property
+    def unused(self) -> Mapping[Path, str]:
+        """The batch size, since `per_group` sets it."""
+        return {("settings", "batch_size"): "per_group sets the size of a batch"}
 
     def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Run:
         """Minimise a hard maximum over the groups.

@@ -95,8 +95,11 @@ class DFR(Method):
             return score(rule, trainer.validate(nn.Identity(), val.with_inputs(logits)))
 
         best, c = max((cross_fitted_score(c), c) for c in self.inverse_penalties)
-        head = fit_head(val, c, self.fits, seed)
-        with_features(erm.model, "DFR").head.load_state_dict(head.state_dict())
+        weights = fit_head(val, c, self.fits, seed).state_dict()
+        own = with_features(erm.model, "DFR").head
+        if own.out_features == 1:  # a single logit is the second minus the first
+            weights = {name: pair.diff(dim=0) for name, pair in weights.items()}
+        own.load_state_dict(weights)
         return replace(erm, val_score=best)
 
 

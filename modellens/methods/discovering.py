@@ -1,22 +1,26 @@
 """Methods that infer groups, and then train as if those were the true ones."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import torch
 from torch import nn
 
 from modellens._aliases import formerly
+from modellens._arguments import Path
 from modellens._runtime import Device
 from modellens.data import GroupedData
 from modellens.discover import eiil_environments, george_clusters, mistakes, train_twins
 from modellens.discover.clusters import Reduction
-from modellens.methods.base import Method
+from modellens.methods.base import Method, check_method
 from modellens.methods.baselines import ERM, GroupDRO
 from modellens.objectives import MeanLoss
 from modellens.training import Run, Settings, Trainer
+from modellens.training.run import Annotations
+from modellens.training.selection import Rule
 from modellens.training.trainer import stage
+from modellens.translate import Pairing
 
 # Settings for a preparatory model, which should stop before it has memorised anything.
 BRIEF = Settings(steps=100, batch_size=100, lr=3e-3, checks=1)
@@ -53,6 +57,50 @@ class Discovering(Method):
     then: Method = GroupDRO(adjustment=0.0)
 
     infers_groups = True
+
+    def __post_init__(self) -> None:
+        check_method(self.then)
+        name, then = type(self).__name__, type(self.then).__name__
+        if self.then.needs == "counterparts":
+            raise ValueError(
+                f"{then} needs true counterparts, which the groups of {name} lack."
+            )
+        translator = getattr(self.then, "translator", None)
+        # Pairing, distortions and a translator for each class never cross classes.
+        crosses = getattr(translator, "targeted", False) and not (
+            isinstance(translator, Pairing) or getattr(translator, "per_class", False)
+        )
+        if crosses and getattr(self, "per_class", False):
+            raise ValueError(
+                f"{then}'s translator needs subgroups that mean the same in every "
+                f"class, but {name} clusters each class alone. Pass per_class=False."
+            )
+
+    @property
+    def uses_sources(self) -> bool:  # type: ignore[override]
+        """Whether either stage learns from other tasks."""
+        return super().uses_sources or self.then.uses_sources
+
+    @property
+    def unused(self) -> Mapping[Path, str]:
+        """Whatever the second stage does not use."""
+        return {
+            ("method", "then", *path[1:]) if path[0] == "method" else path: reason
+            for path, reason in self.then.unused.items()
+        }
+
+    def needs_of_validation(self, rule: Rule) -> Annotations:
+        """Say what both stages use of the validation data.
+
+        Args:
+            rule: The rule that chooses a checkpoint.
+
+        Returns:
+            "classes" where the second stage needs groups, since they are inferred.
+        """
+        own = super().needs_of_validation(rule)
+        wanted = self.then.needs_of_validation(rule) != "none"
+        return "classes" if own == "none" and wanted else own
 
     def infer(
         self, model: nn.Module, splits: Sequence[GroupedData], seed: int, device: Device
@@ -373,6 +421,11 @@ class XRM(Discovering):
 
     twins: Settings = BRIEF
     rates: tuple[float, ...] = (1e-3, 3e-3)
+
+    @property
+    def unused(self) -> Mapping[Path, str]:
+        """The twins' own learning rate."""
+        return {**super().unused, ("method", "twins", "lr"): "rates takes its place"}
 
     def infer(
         self, model: nn.Module, splits: Sequence[GroupedData], seed: int, device: Device

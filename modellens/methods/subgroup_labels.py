@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from torch import Tensor, nn
 
-from modellens._runtime import derive_seed, device_of, seeded
+from modellens._runtime import derive_seed, seeded
 from modellens.data import GroupedData
 from modellens.methods.base import Method
 from modellens.methods.baselines import ERM, Reweighing
@@ -72,7 +72,7 @@ class OnGroupLabels(Method):
         with seeded(derive_seed(trainer.seed, "head")):
             head = nn.Linear(model.head.in_features, data.counts.numel())
         wider = GroupClassifier(
-            model.encoder, head.to(device_of(model)), data.n_classes
+            model.encoder, head.to(model.head.weight), data.n_classes
         )
         objective = GroupLabelLoss(self.method.objective())
         return trainer.train(wider, data, objective, self.method.sampling)

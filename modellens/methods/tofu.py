@@ -1,6 +1,6 @@
 """TOFU: learn the unstable feature on source tasks, and group the target by it."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from modellens import discover
+from modellens._arguments import Path
 from modellens._names import check_name
 from modellens._runtime import Device
 from modellens.data import GroupedData
@@ -98,10 +99,17 @@ class TOFU(Discovering, WithSources):
     default_settings = Settings(steps=500, lr=3e-3, weight_decay=0.5, checks=10)
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        Discovering.__post_init__(self)
+        WithSources.__post_init__(self)
         check_name("triplet loss", self.triplet, TRIPLETS)
         check_name("contrast", self.contrast, get_args(Contrast))
         check_positive(self, "margin", "clusters")
+
+    @property
+    def unused(self) -> Mapping[Path, str]:
+        """With ``contrast="labels"``, the first step's settings."""
+        first: dict[Path, str] = {("method", "classifiers"): "contrast is 'labels'"}
+        return {**super().unused, **(first if self.contrast == "labels" else {})}
 
     def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Run:
         """Take TOFU's five steps.

@@ -1,9 +1,11 @@
 """Methods that carry a source's stable features over to the target."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from torch import Tensor, nn
 
+from modellens._arguments import Path
 from modellens._runtime import derive_seed
 from modellens.data import GroupedData
 from modellens.methods.sources import PI, SourceLearner, WithSources, pool
@@ -186,6 +188,11 @@ class Multitask(WithSources):
     """
 
     learner: PI = PI()
+
+    @property
+    def unused(self) -> Mapping[Path, str]:
+        """The learner's own settings."""
+        return {("method", "learner", "settings"): "the run's settings train all tasks"}
 
     def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Run:
         """Minimise the mean of the tasks' losses.

@@ -1,5 +1,6 @@
 """Run a model over data, and report on its predictions."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -7,15 +8,40 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from modellens._adapter import as_logits, as_tensor, input_type
 from modellens._labels import as_array
 from modellens._runtime import Device, evaluating, pick_device
 from modellens.data import GroupedData
+from modellens.data.schema import Schema
 from modellens.encoding import Encoding
 from modellens.models import with_features
-from modellens.report import GroupReport, group_report
+from modellens.report import GroupReport, ReportWarning, group_report
 
 
 @torch.no_grad()
+def outputs(
+    model: nn.Module,
+    data: GroupedData,
+    *,
+    batch_size: int | None = None,
+    device: Device = None,
+) -> Tensor:
+    """Run any module over data, and return its output in float32, on the CPU."""
+    if not len(data):
+        raise ValueError("There are no examples to run the model on.")
+    device = pick_device(device)
+    encoding = Encoding(model, device)
+    x = encoding.inputs(Schema.recall(model).match_inputs(data).x)
+    found, dtype = [], None
+    with evaluating(encoding.rest(), device) as model:
+        for rows in torch.arange(len(x)).split(batch_size or x.batch_size):
+            batch = x[rows]
+            dtype = dtype or input_type(model, batch[:2])
+            output = as_tensor(model(batch.to(device, dtype)))
+            found.append(torch.atleast_1d(output).float().cpu())
+    return torch.cat(found)
+
+
 def logits(
     model: nn.Module,
     data: GroupedData,
@@ -32,16 +58,40 @@ def logits(
         device: Where to run the model.
 
     Returns:
-        The model's output for every example, on the CPU.
+        The model's output for every example, on the CPU. A single logit ``s`` comes
+        back as the pair ``(-s / 2, s / 2)``, which has the same probabilities.
     """
-    if not len(data):
-        raise ValueError("There are no examples to run the model on.")
-    device = pick_device(device)
-    encoding = Encoding(model, device)
-    x = encoding.inputs(data.x)
-    parts = torch.arange(len(x)).split(batch_size or x.batch_size)
-    with evaluating(encoding.rest(), device) as model:
-        return torch.cat([model(x[rows].to(device)).cpu() for rows in parts])
+    found = outputs(model, data, batch_size=batch_size, device=device)
+    if found.numel() == len(found) >= 8 and 0 <= found.min() < 0.5 < found.max() <= 1:
+        warnings.warn(
+            "The model's single output looks like a probability, but is read as a "
+            "logit. If the model ends in a sigmoid, remove that.",
+            ReportWarning,
+            stacklevel=2,
+        )
+    return as_logits(found)
+
+
+def logits_and_data(
+    model: nn.Module,
+    data: GroupedData,
+    device: Device = None,
+    *,
+    batch_size: int | None = None,
+    train: GroupedData | None = None,
+) -> tuple[Tensor, GroupedData]:
+    """Return the logits, and the data with its classes numbered as they are.
+
+    The order is the one that the model remembers, or else that of its training data.
+    """
+    schema = Schema.recall(model)
+    if train is not None and not schema.class_names:
+        schema = Schema(train.class_names)
+        data = data.with_columns(train.feature_names)
+    found = logits(model, data, batch_size=batch_size, device=device)
+    data = schema.match_classes(data, found.shape[1])
+    _check_logits(found, data)
+    return found, data
 
 
 def features(model: nn.Module, data: GroupedData, *, device: Device = None) -> Tensor:
@@ -55,7 +105,8 @@ def features(model: nn.Module, data: GroupedData, *, device: Device = None) -> T
     Returns:
         What the head would be given, ``(n, features)``.
     """
-    return logits(with_features(model, "features()").encoder, data, device=device)
+    encoder = with_features(model, "features()").encoder
+    return outputs(encoder, Schema.recall(model).match_inputs(data), device=device)
 
 
 def predict(
@@ -71,9 +122,8 @@ def predict(
     Returns:
         The name of each example's predicted class.
     """
-    return as_array(data.class_names)[
-        logits(model, data, device=device).argmax(1).numpy()
-    ]
+    found, data = logits_and_data(model, data, device)
+    return as_array(data.class_names)[found.argmax(1).numpy()]
 
 
 def evaluate(
@@ -85,6 +135,9 @@ def evaluate(
     device: Device = None,
 ) -> GroupReport:
     """Report a model's accuracy in each of the data's groups.
+
+    A model that `fit` trained remembers its classes and columns, and the data's are
+    matched to them by name. For any other model, ``train`` gives their order.
 
     Args:
         model: Any module that returns a logit for each class.
@@ -105,21 +158,17 @@ def evaluate(
         >>> report.average, report.worst
         (0.75, 0.0)
     """
-    outputs = logits(model, data, batch_size=batch_size, device=device)
-    return report_logits(outputs, data, train)
+    found, data = logits_and_data(
+        model, data, device, batch_size=batch_size, train=train
+    )
+    return report_logits(found, data, train)
 
 
 def report_logits(
     outputs: Tensor, data: GroupedData, train: GroupedData | None = None
 ) -> GroupReport:
     """Report on logits that are already computed."""
-    if outputs.shape != (len(data), data.n_classes):
-        raise ValueError(
-            f"The model should return {data.n_classes} logits an example, one for "
-            f"each class, but its output has shape {tuple(outputs.shape)}."
-        )
-    if not outputs.isfinite().all():
-        raise FloatingPointError("The model's output is not finite.")
+    _check_logits(outputs, data)
     return group_report(
         data.labels,
         np.take(as_array(data.class_names), outputs.argmax(1).numpy()),
@@ -130,3 +179,14 @@ def report_logits(
         class_names=data.class_names,
         subgroup_names=data.subgroup_names,
     )
+
+
+def _check_logits(outputs: Tensor, data: GroupedData) -> None:
+    if outputs.shape != (len(data), data.n_classes):
+        raise ValueError(
+            f"The model should return {data.n_classes} logits an example, one for "
+            f"each class, but its output has shape {tuple(outputs.shape)}. If the data "
+            "lacks some of the model's classes, build it with class_names=."
+        )
+    if not outputs.isfinite().all():
+        raise FloatingPointError("The model's output is not finite.")

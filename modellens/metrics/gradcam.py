@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from modellens._outputs import as_logits
+from modellens._adapter import as_logits, float_type, unwrapped
 from modellens._runtime import device_of, evaluating
 from modellens.backbones import Backbone
 from modellens.data.inputs import as_floats
@@ -62,11 +62,10 @@ def grad_cam(
         raise ValueError(f"x should be (n, channels, height, width), not {[*x.shape]}.")
     if reshape is not None and layer is None:
         raise ValueError("reshape applies to the output of a layer=, so give one.")
-    model = getattr(model, "_orig_mod", model)  # compiled code would skip the hooks
+    model = unwrapped(model)  # compiled code would skip the hooks
     if any(weight.is_inference() for weight in model.parameters()):
         model, layer = copy.deepcopy((model, layer))  # which autograd can then use
-    types = (w.dtype for w in model.parameters() if w.is_floating_point())
-    x = as_floats(x).to(device_of(model), next(types, torch.float32), copy=True)
+    x = as_floats(x).to(device_of(model), float_type(model), copy=True)
 
     with evaluating(model, x.device):
         shapes = _output_shapes(model, x[:1])

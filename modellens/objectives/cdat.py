@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from modellens._adapter import as_logits
 from modellens.data import Batch, GroupedData
 from modellens.models import with_features
 from modellens.objectives.base import Losses, Objective, Step, reverse_gradient
@@ -51,6 +52,6 @@ class CDATLoss(Objective):
         logits = self.heads(reverse_gradient(features, self.strength))
         own = logits.unflatten(1, self.shape)[torch.arange(len(batch.y)), batch.y]
         return {
-            "classification": F.cross_entropy(model.head(features), batch.y),
+            "classification": F.cross_entropy(as_logits(model.head(features)), batch.y),
             "subgroup": F.cross_entropy(own, batch.z),
         }

@@ -9,6 +9,7 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import confusion_matrix
 from torch import Tensor, nn
 
+from modellens._adapter import as_logits
 from modellens._runtime import device_of
 from modellens.data import Batch, GroupedData
 from modellens.metrics.evaluation import logits
@@ -121,7 +122,7 @@ class MMLDLoss(Objective):
         model = with_features(model, "DG-MMLD")
         weight = self.weight * ramp(step.index / step.total)
         features, domain = model.encoder(batch.x), self.domain[batch.index]
-        log_p = model.head(features).log_softmax(1)
+        log_p = as_logits(model.head(features)).log_softmax(1)
         domain_logits = self.adversary(reverse_gradient(features, weight))
         domain_losses = F.cross_entropy(domain_logits, domain, reduction="none")
         return {

@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from modellens._adapter import as_logits
 from modellens._aliases import formerly
 from modellens._runtime import device_of, evaluating
 from modellens.data import Batch, GroupedData
@@ -144,7 +145,9 @@ class MADALoss(Objective):
                 x = x.detach().requires_grad_()
                 features = model.encoder(x)
                 objective = (
-                    F.cross_entropy(model.head(features), y, reduction="none")
+                    F.cross_entropy(
+                        as_logits(model.head(features)), y, reduction="none"
+                    )
                     - self.constraint_weight * (features - original).square().mean(1)
                     + self.relaxation_weight * self.autoencoder(x)[0]
                 )

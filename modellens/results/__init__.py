@@ -6,6 +6,7 @@ records the command and the hardware that produced it.
 
 from collections.abc import Sequence
 from importlib.resources import as_file, files
+from itertools import takewhile
 from pathlib import Path
 
 import pandas as pd
@@ -21,6 +22,7 @@ FOLDER = files(__package__)
 FORMAT = 1
 #: How a cell must begin for a spreadsheet to run it, or to drop its first character.
 FORMULA = r"['=+\-@\t\r]"
+BY_METHOD = ("method", "translator")
 
 
 def load(study: str) -> pd.DataFrame:
@@ -66,6 +68,14 @@ def read(file: PathLike) -> pd.DataFrame:
     return runs.replace(f"^'({FORMULA})", r"\1", regex=True)
 
 
+def profiles_in(file: PathLike) -> set[str]:
+    """Return the profiles of the runs in a file. Any other file has none."""
+    try:
+        return set(read(file)["profile"])
+    except (OSError, KeyError, ValueError):
+        return set()
+
+
 def published(paper: str, table: int | str | None = None) -> pd.DataFrame:
     """Look up the figures of one of the two papers.
 
@@ -88,7 +98,7 @@ def summarise(
     runs: pd.DataFrame,
     figures: Sequence[str] = ("worst", "average", "balanced"),
     *,
-    by: Sequence[str] = ("method", "translator"),
+    by: Sequence[str] = BY_METHOD,
 ) -> pd.DataFrame:
     """Return the means over seeds, in percent, for people to read.
 
@@ -98,16 +108,35 @@ def summarise(
     Args:
         runs: A table from `modellens.compare` or `load`.
         figures: The columns to average.
-        by: The columns that tell one row of the summary from another.
+        by: The columns that tell one row of the summary from another. By default they
+            are joined by whatever else a method's runs differ in, such as a grid's
+            values, so that only seeds are averaged.
 
     Returns:
         The means, and the number of seeds behind each.
     """
-    groups = runs.groupby(list(by), sort=False)
+    keys = [*by, *_varied(runs)] if by is BY_METHOD else list(by)
+    groups = runs.groupby(keys, sort=False, dropna=False)
     table = 100 * groups[list(figures)].mean()
     if groups.size().max() > 1:
         table.insert(1, "sd", 100 * groups[figures[0]].std())
-    return table.round(1).assign(seeds=groups.size())
+    return table.round(1).assign(seeds=groups[figures[0]].count())
+
+
+def _varied(runs: pd.DataFrame) -> list[str]:
+    """Name the columns that tell apart runs of one method and seed."""
+    names, keys = list(runs.columns), [*BY_METHOD, "seed"]
+    if "seed" not in names:
+        return []
+    # A sweep puts what it varied after the recipe, and a study then adds its command.
+    first = names.index("recipe") if "recipe" in names else len(names)
+    notes = takewhile(lambda name: name != "command", names[first + 1 :])
+    text = runs.astype(str)
+    for name in ("dataset", "profile", "split", *notes, "recipe"):
+        more = name in names and name not in keys
+        if more and text.duplicated([*keys, name]).sum() < text.duplicated(keys).sum():
+            keys.append(name)
+    return keys[len(BY_METHOD) + 1 :]
 
 
 def _read(name: str) -> pd.DataFrame:

@@ -7,7 +7,7 @@ import pandas as pd
 from modellens._files import PathLike
 from modellens._labels import listed
 from modellens.report import GroupReport, group_report
-from modellens.tables.reading import read_table
+from modellens.tables.reading import read_frame, read_table
 from modellens.tables.spelling import column_key, spelt_alike, warn_of_case
 
 #: The subgroup of rows that have none, where they are kept.
@@ -49,9 +49,7 @@ def audit(
         raise ValueError("Name a label, another column as prediction, and a subgroup.")
     names = list(dict.fromkeys([label, prediction, *by]))
     if isinstance(file, pd.DataFrame):
-        if encoding is not None:
-            raise ValueError("encoding applies to a file, and not to a DataFrame.")
-        table = _select(file, names)
+        table = read_frame(file, names, encoding=encoding)
         y, predicted, noun = table[label], table[prediction], "row"
     else:
         blanks = {*by} - {label, prediction}
@@ -72,18 +70,6 @@ def audit(
             )
     z = _intersections(subgroups.mask(empty, MISSING))
     return group_report(y, predicted, subgroup=z)
-
-
-def _select(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
-    """Return a DataFrame's columns, found by name as those of a file are."""
-    keys = [column_key(str(name)) for name in frame.columns]
-    if unclear := [name for name in names if keys.count(column_key(name)) != 1]:
-        raise ValueError(
-            f"The table needs one column named {unclear[0]!r}. "
-            f"It has: {listed(frame.columns, most=12)}."
-        )
-    positions = [keys.index(column_key(name)) for name in names]
-    return frame.iloc[:, positions].set_axis(names, axis=1)
 
 
 def _intersections(columns: pd.DataFrame) -> pd.Series:

@@ -68,6 +68,26 @@ def read_table(
     return table
 
 
+def read_frame(
+    frame: pd.DataFrame,
+    required: Sequence[str],
+    optional: Sequence[str] = (),
+    encoding: str | None = None,
+) -> pd.DataFrame:
+    """Return a DataFrame's columns, found by name as those of a file are."""
+    if encoding is not None:
+        raise ValueError("encoding applies to a file, and not to a DataFrame.")
+    keys = [column_key(str(name)) for name in frame.columns]
+    names = [*required, *(name for name in optional if column_key(name) in keys)]
+    if unclear := [name for name in names if keys.count(column_key(name)) != 1]:
+        raise ValueError(
+            f"The table needs one column named {unclear[0]!r}. "
+            f"It has: {listed(frame.columns, most=12)}."
+        )
+    positions = [keys.index(column_key(name)) for name in names]
+    return frame.iloc[:, positions].set_axis(names, axis=1).copy()
+
+
 def read_text(path: Path, encoding: str | None = None) -> str:
     """Return a file or pipe in a named encoding, or else in one of `ENCODINGS`."""
     if not path.exists() or path.is_dir():
@@ -102,7 +122,9 @@ def read_text(path: Path, encoding: str | None = None) -> str:
 def refuse(path: Path, cells: pd.Series, bad: pd.Series, problem: str) -> None:
     """Raise one error that names every line in which something is wrong, if any is."""
     if bad.any():
-        noun = "line" if bad.sum() == 1 else "lines"
+        noun = ("line" if cells.index.name == "line" else "row") + "s" * int(
+            bad.sum() > 1
+        )
         raise ValueError(f"{path} {problem} in {noun} {listed(cells.index[bad])}.")
 
 

@@ -79,9 +79,8 @@ class Slot:
         # A process that was killed in mid-write leaves one of these.
         for leftover in self.path.parent.glob(f".{self.path.name}.*.partial"):
             leftover.unlink(missing_ok=True)
-        if not self.path.exists():
+        if (saved := _storage.recall(self.path, "checkpoint")) is None:
             return None
-        saved = _storage.load(self.path, "checkpoint")
         then, now, absent = saved["about"], self.about, "the default"
         if changes := [
             f"{name} was {then.get(name, absent)}, and is now {now.get(name, absent)}"

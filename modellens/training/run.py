@@ -1,8 +1,11 @@
 """A trained model with its record, which can be saved, loaded and used on new files."""
 
 import copy
+import math
 import os
+import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import KW_ONLY, asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -10,16 +13,20 @@ from typing import Any, Literal
 import pandas as pd
 import torch
 from numpy.typing import NDArray
-from torch import nn
+from PIL import Image, ImageOps
+from torch import Tensor, nn
 
 from modellens import _storage
+from modellens._adapter import HALVES, as_logits, float_type, input_type, unwrapped
 from modellens._files import PathLike
-from modellens._labels import Names
-from modellens._names import look_up
-from modellens._runtime import Device
+from modellens._labels import Names, column_names, column_order, index_of
+from modellens._names import Profile, look_up
+from modellens._runtime import CPU, Device, evaluating, seeded
 from modellens.data import GroupedData
 from modellens.data.images import decode_all
-from modellens.data.inputs import Inputs
+from modellens.data.inputs import Inputs, are_pil_images
+from modellens.data.pixels import converted, stacked
+from modellens.data.schema import Schema
 from modellens.metrics.evaluation import logits
 from modellens.models import NETWORKS, Classifier
 from modellens.training.selection import Rule
@@ -75,6 +82,8 @@ class Run:
         shape: The shape of one input.
         takes_files: Whether the inputs were images in [0, 1], as image files are once
             decoded.
+        profile: The profile of the recipe that trained it, if one did. A "smoke" model
+            has hardly been trained.
 
     Example:
         >>> import modellens as ml
@@ -99,6 +108,7 @@ class Run:
     class_names: Names = field(default=(), repr=False)
     shape: tuple[int, ...] = field(default=(), repr=False)
     takes_files: bool = field(default=False, repr=False)
+    profile: Profile | None = None
 
     def predict(self, inputs: Any, *, device: Device = None) -> NDArray[Any]:
         """Classify new inputs.
@@ -116,24 +126,30 @@ class Run:
         """Compute the probability of each class for new inputs.
 
         Args:
-            inputs: One or more image files, an array or tensor, or `GroupedData`. Files
-                are read as by `modellens.data.read_images`, at the size of training.
+            inputs: One or more image files or PIL images, an array, tensor or
+                DataFrame, or `GroupedData`. Images are prepared as by
+                `modellens.data.read_images`, at the size of training. A DataFrame's
+                columns are matched by name.
             device: Where to run the model.
 
         Returns:
-            A row for each input, and a column for each class.
+            A row for each input, and a column for each class. A pandas object keeps
+            its index.
         """
-        outputs = []
+        outputs, columns = [], Schema.recall(self.model).feature_names
+        if isinstance(inputs, pd.DataFrame) and columns:  # others may hold text
+            inputs = inputs.iloc[:, column_order(column_names(inputs), columns)]
         for x in self._chunks(inputs):
-            if x.shape[1:] != self.shape:
+            data = x if isinstance(x, GroupedData) else GroupedData(x, [0] * len(x))
+            data = data.with_columns(columns)
+            if data.x.shape[1:] != self.shape:
                 raise ValueError(
                     f"The model takes a stack of inputs of shape {self.shape}, but "
-                    f"got shape {x.shape}."
+                    f"got shape {data.x.shape}."
                 )
-            data = GroupedData(x, torch.zeros(len(x)))
             outputs.append(logits(self.model, data, device=device))
         chances = torch.cat(outputs).softmax(1).numpy()
-        return pd.DataFrame(chances, columns=list(self.class_names))
+        return pd.DataFrame(chances, index_of(inputs), list(self.class_names))
 
     def save(self, folder: PathLike) -> None:
         """Store everything but ``inferred``, for `load`.
@@ -141,39 +157,52 @@ class Run:
         Args:
             folder: Where to write ``model.safetensors``.
         """
-        known = type(self.model) is Classifier
-        content = vars(self) | {
-            "model": self.model.state_dict(),
-            "blueprint": vars(self.model.encoder).get("blueprint") if known else None,
-            "history": self.history.to_dict("records"),
-            "supervision": self.supervision and asdict(self.supervision),
-            "settings": asdict(self.settings),
-            "inferred": None,
-        }
-        _storage.save(Path(folder, FILE), "model", content)
+        write_run(self, Path(folder, FILE))
 
-    def _chunks(self, inputs: Any) -> Iterable[Inputs]:
-        if isinstance(inputs, GroupedData):
-            return [inputs.x]
-        if isinstance(inputs, str | os.PathLike):
+    def _chunks(self, inputs: Any) -> Iterable[Any]:
+        if isinstance(inputs, str | os.PathLike | Image.Image):
             inputs = [inputs]
-        if (
-            not isinstance(inputs, torch.Tensor | Inputs)
-            and getattr(inputs, "ndim", 1) < 2
-        ):
-            inputs = list(inputs)
-            if all(isinstance(each, str | os.PathLike) for each in inputs):
-                if not self.takes_files:
-                    raise ValueError(
-                        "The model was not trained on images with values in [0, 1], so "
-                        "prepare the files as you did for training, and pass a tensor."
-                    )
-                return map(Inputs.of, decode_all([*map(Path, inputs)], self.shape))
-        return [Inputs.of(inputs)]
+        whole = isinstance(inputs, Tensor | Inputs | GroupedData)
+        if whole or getattr(inputs, "ndim", 1) >= 2:
+            return [inputs]
+        inputs = list(inputs)
+        files = all(isinstance(each, str | os.PathLike) for each in inputs)
+        if not (files or are_pil_images(inputs)):
+            return [inputs]
+        if not self.takes_files:
+            raise ValueError(
+                "The model was not trained on images with values in [0, 1], so "
+                "prepare the files as you did for training, and pass a tensor."
+            )
+        if files:
+            return decode_all([*map(Path, inputs)], self.shape)
+        upright = map(ImageOps.exif_transpose, inputs)
+        return [stacked([converted(image, self.shape) for image in upright])]
+
+
+def write_run(run: Run, path: Path) -> None:
+    """Do the work of `Run.save`, for a file of any name."""
+    model = unwrapped(run.model)
+    known = type(model) is Classifier
+    content = vars(run) | {
+        "model": model.state_dict(),
+        "blueprint": vars(model.encoder).get("blueprint") if known else None,
+        "schema": vars(Schema.recall(model)),
+        "answers": _answers(model, run.shape),
+        "history": run.history.to_dict("records"),
+        "supervision": run.supervision and asdict(run.supervision),
+        "settings": asdict(run.settings),
+        "inferred": None,
+    }
+    _storage.save(path, "model", content)
 
 
 def load(folder: PathLike, *, model: nn.Module | None = None) -> Run:
     """Open a run that `Run.save` or ``modellens patch`` wrote, on the CPU.
+
+    The file holds the saved model's answers to a few made-up inputs. A network that
+    answers differently with the same weights is not the one that was saved, and is
+    refused.
 
     Args:
         folder: The folder, or the file in it.
@@ -210,13 +239,7 @@ def load(folder: PathLike, *, model: nn.Module | None = None) -> Run:
         if blueprint["network"] == "pretrained":
             options["weights"] = False
         model = look_up("network", blueprint["network"], NETWORKS)(blank, **options)
-    try:
-        model.load_state_dict(saved["model"])
-    except RuntimeError as error:
-        raise ValueError(
-            f"The weights in {path} do not fit this network. Pass the one that was "
-            f"trained as model=. {error}"
-        ) from None
+    _restore(unwrapped(model), saved, path)
     saved.update(
         model=model.eval(),
         history=pd.DataFrame(saved["history"]),
@@ -224,3 +247,51 @@ def load(folder: PathLike, *, model: nn.Module | None = None) -> Run:
         settings=Settings(**saved["settings"]),
     )
     return Run(**saved)
+
+
+def _restore(model: nn.Module, saved: dict[str, Any], path: Path) -> None:
+    """Give a network the saved weights and schema, and check that it is the same."""
+
+    def bare(key: str) -> str:  # without the names that wrappers put into it
+        return re.sub(r"\b(module|_orig_mod)\.", "", key)
+
+    weights, keys = saved["model"], model.state_dict().keys()
+    if weights.keys() != keys:
+        own = {bare(key): key for key in keys}
+        weights = {own.get(bare(key), key): value for key, value in weights.items()}
+    names = [name for name, _ in model.named_parameters() if name in weights]
+    types = {weights[name].dtype for name in names if weights[name].is_floating_point()}
+    if len(types) == 1 and types != {float_type(model)}:
+        model.to(types.pop())
+    advice = "Pass the one that was trained as model=."
+    try:
+        model.load_state_dict(weights)
+    except RuntimeError as error:
+        problem = f"The weights in {path} do not fit this network."
+        raise ValueError(f"{problem} {advice} {error}") from None
+
+    if (then := saved.pop("answers", None)) is not None:
+        now = _answers(model, saved["shape"])
+        slack = (
+            0.05 if float_type(model) in HALVES else 1e-3
+        ) * then.abs().max() + 1e-6
+        if now is None or now.shape != then.shape or (now - then).abs().max() > slack:
+            raise ValueError(
+                f"This network does not compute what the one in {path} did, though "
+                f"the weights fit. Was a layer changed? {advice}"
+            )
+    # The first release saved no schema.
+    extremes = (0.0, 1.0) if saved["takes_files"] else None
+    usual = {"class_names": saved["class_names"], "extremes": extremes}
+    Schema(**saved.pop("schema", usual)).attach(model)
+
+
+@torch.no_grad()
+def _answers(model: nn.Module, shape: tuple[int, ...]) -> Tensor | None:
+    """Run a model on two fixed patterns, as numbers or else as token ids."""
+    pattern = (torch.arange(2 * math.prod(shape)) ** 2 % 101).view(2, *shape)
+    for x in (pattern / 100, pattern % 2):
+        with suppress(Exception), evaluating(model, CPU) as network, seeded(0):
+            answers = as_logits(network(x.to(input_type(network, x)))).float()
+            return answers if answers.isfinite().all() else None
+    return None  # its inputs have rules of their own, so it cannot be checked

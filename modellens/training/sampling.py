@@ -8,7 +8,7 @@ from torch import Tensor
 
 from modellens._names import check_name
 from modellens._runtime import generator
-from modellens.data import GroupedData
+from modellens.data import GroupedData, undeclared
 
 Sampling = Literal["uniform", "groups", "subgroups"]
 
@@ -32,6 +32,8 @@ class Sampler:
         if sampling == "groups":
             self.strata = data.group_rows()
         elif sampling == "subgroups":
+            if data.withheld:
+                undeclared.refuse()
             self.strata = [(data.z == z).nonzero()[:, 0] for z in data.z.unique()]
         else:
             self.strata = [torch.arange(len(data))]

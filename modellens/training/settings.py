@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from torch import nn, optim
 
+from modellens._arguments import check_types
 from modellens._names import check_name
 
 
@@ -71,6 +72,7 @@ class Settings:
     backbone_lr: float | None = None
 
     def __post_init__(self) -> None:
+        check_types(self, vars(self))
         check_name("optimizer", self.optimizer, OPTIMIZERS)
         check_name("schedule", self.schedule, SCHEDULES)
         check_name("precision", self.precision, ("float32", "bfloat16", "float16"))

@@ -12,8 +12,11 @@ import torch
 from torch import Tensor, nn
 from torch.amp.grad_scaler import GradScaler
 
+from modellens._adapter import adapted
 from modellens._runtime import CPU, Device, derive_seed, device_of, pick_device, seeded
 from modellens.data import Batch, GroupedData
+from modellens.data.schema import Schema
+from modellens.data.undeclared import Withheld
 from modellens.encoding import Encoding
 from modellens.metrics.evaluation import logits, report_logits
 from modellens.models import backbone_parameters
@@ -89,12 +92,14 @@ class Trainer:
             val=None if self.val is None else encoding.data(self.val),
             on_check=watch and (lambda step, rest: watch(step, encoding.whole(rest))),
         )
-        rest = copy.deepcopy(encoding.rest())
-        loop = ClassifierLoop(
-            rest, encoding.data(data), objective, sampling, on_features
-        )
-        loop.run()
-        rest.load_state_dict(loop.best["weights"])
+        rest, encoded = copy.deepcopy(encoding.rest()), encoding.data(data)
+        Schema.forget(rest)
+        with seeded(self.seed):  # reading a Dataset may draw random numbers
+            sample = encoded.x[:2] if len(data) else torch.empty(0)
+        with adapted(rest, sample):
+            loop = ClassifierLoop(rest, encoded, objective, sampling, on_features)
+            loop.run()
+            rest.load_state_dict(loop.best["weights"])
         rest.zero_grad()
         chosen = encoding.whole(rest.to(device_of(model))).eval()
         run = Run(chosen, loop.history, loop.best["step"], loop.best["score"])
@@ -123,6 +128,7 @@ class Trainer:
         """
         with seeded(self.seed):  # reading a Dataset may draw random numbers
             shape = data.x.shape[1:]
+        Schema.of(data).attach(run.model)
         return replace(
             run,
             selection=self.select,
@@ -198,6 +204,9 @@ class ClassifierLoop(Loop):
         batch = self.feed(self.sampler(step.index))
         if self.trainer.augment is not None:
             batch = augmented(batch, self.trainer.augment)
+        if self.data.withheld:
+            codes = batch.z.as_subclass(Withheld)
+            batch = replace(batch, z=codes, group=codes)
         with self.precision():
             losses: Losses = self.objective(self.model, batch, step)
         descend(self.optimizers["all"], losses, self.trainer.settings.clip, self.scaler)

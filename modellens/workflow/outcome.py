@@ -1,6 +1,7 @@
 """What `patch` found, and its report."""
 
 import base64
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from io import BytesIO
@@ -13,19 +14,24 @@ import torch
 from torch import Tensor
 from torchvision.transforms.v2.functional import to_pil_image
 
-from modellens import results
+from modellens import _storage, results
 from modellens._files import PathLike, replacing
+from modellens._names import SMOKE, Profile
 from modellens._runtime import Device
 from modellens.data import GroupedData, Task
+from modellens.data.own import copies_of_training
 from modellens.methods import Run
 from modellens.metrics import evaluate
-from modellens.report import paired_difference, percent
+from modellens.report import ReportWarning, paired_difference, percent
+from modellens.training.run import FILE, write_run
 from modellens.translate import Translator
 from modellens.workflow.translators import Tried
 
 #: A validation group with fewer examples cannot tell good methods apart.
 FEW = 30
 SHOWN = 12
+#: How the report of a smoke run begins.
+SMOKE_HEADING = "<h1>Smoke run</h1>"
 
 
 @dataclass(frozen=True)
@@ -69,7 +75,9 @@ class Patched:
     @property
     def cautions(self) -> list[str]:
         """What a reader of the results should know."""
-        notes = [f"{name} did not run: {why}." for name, why in self.skipped.items()]
+        notes = [SMOKE] if self.task.profile == "smoke" else []
+        notes += copies_of_training(self.task)
+        notes += [f"{name} did not run: {why}." for name, why in self.skipped.items()]
         sizes = self.task.count_table().fillna(0)
         thin = sizes[sizes["val"] < FEW].sort_values(
             "train", ascending=False, kind="stable"
@@ -98,14 +106,20 @@ class Patched:
     def save(self, folder: PathLike, *, device: Device = None) -> None:
         """Write ``results.csv``, ``report.html`` and the recommended model.
 
+        A smoke run replaces no file of a real one. Its own then begins with "smoke-".
+
         Args:
             folder: Where to write them.
             device: Where to run the models for the report.
         """
+        model, table, report = (
+            destination(Path(folder, name), self.task.profile)
+            for name in (FILE, "results.csv", "report.html")
+        )
         page = self.to_html(device=device)
-        self.run.save(folder)
-        results.write(self.table, Path(folder, "results.csv"))
-        with replacing(Path(folder, "report.html")) as file:
+        write_run(self.run, model)
+        results.write(self.table, table)
+        with replacing(report) as file:
             file.write(page.encode())
 
     def to_html(self, *, device: Device = None) -> str:
@@ -120,14 +134,18 @@ class Patched:
         test, names = self.task.test, dict.fromkeys(["erm", self.recommended])
         chances = {k: self.runs[k].probabilities(test, device=device) for k in names}
         guesses = {k: v.idxmax(axis=1) for k, v in chances.items()}
-        gain = paired_difference(
-            test.labels,
-            guesses["erm"],
-            guesses[self.recommended],
-            subgroup=test.subgroups,
-            unit=test.attributes.get("unit"),
-        )
-        reports = {k: evaluate(self.runs[k].model, test, device=device) for k in names}
+        # Training has already given these warnings, each with its method's name.
+        with warnings.catch_warnings(action="ignore", category=ReportWarning):
+            gain = paired_difference(
+                test.labels,
+                guesses["erm"],
+                guesses[self.recommended],
+                subgroup=test.subgroups,
+                unit=test.attributes.get("unit"),
+            )
+            reports = {
+                k: evaluate(self.runs[k].model, test, device=device) for k in names
+            }
         pages = jinja2.Environment(
             loader=jinja2.PackageLoader(__package__, "."),
             autoescape=True,
@@ -152,6 +170,24 @@ class Patched:
         sample = sample[:: -(-len(sample) // SHOWN)]
         copies = self.translator.copies(sample, device=device)
         return [_example(sample, i) | {"copies": copies[i]} for i in range(len(sample))]
+
+
+def destination(path: Path, profile: Profile) -> Path:
+    """Return where one of a run's files goes: for a smoke run, beside any real one."""
+    if profile != "smoke" or not path.exists() or _is_smoke(path):
+        return path
+    return path.with_name(f"smoke-{path.name}")
+
+
+def _is_smoke(path: Path) -> bool:
+    if path.suffix == ".csv":
+        return results.profiles_in(path) == {"smoke"}
+    if path.suffix == ".html":
+        return SMOKE_HEADING.encode() in path.read_bytes()
+    try:
+        return bool(_storage.load(path, "model").get("profile") == "smoke")
+    except OSError:
+        return False
 
 
 def _mistakes(data: GroupedData, chances: pd.DataFrame) -> list[dict[str, Any]]:

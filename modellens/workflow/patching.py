@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 from torch import nn
 
-from modellens import models
+from modellens import _storage, models
 from modellens._digests import digest
 from modellens._files import PathLike
 from modellens._names import Profile, check_name
@@ -22,9 +22,12 @@ from modellens.benchmarks import defaults, photos
 from modellens.benchmarks.base import Trial
 from modellens.data import GroupedData, Task, from_table, split_by_group
 from modellens.data.images import Size
+from modellens.data.own import copies_of_training
+from modellens.data.schema import Schema
 from modellens.encoding import Encoding
 from modellens.experiments import sweep
 from modellens.methods import CAMEL, DFR, ERM, Balanced, GroupDRO, Method
+from modellens.tables.spelling import column_key
 from modellens.training import Checkpoints, Settings
 from modellens.training.description import describe
 from modellens.translate import Translator
@@ -46,6 +49,7 @@ def patch(
     translator: Translator | None = None,
     settings: Settings | None = None,
     size: Size | None = None,
+    encoding: str | None = None,
     profile: Profile = "quick",
     seed: int = 0,
     device: Device = None,
@@ -56,8 +60,9 @@ def patch(
     latest in that list. The test split plays no part until the choice is made.
 
     Args:
-        data: A table for `modellens.data.from_table`, or a `Task`. `GroupedData`, or a
-            ``Dataset`` of ``(x, label, subgroup)`` items, is split by group first.
+        data: A file or DataFrame for `modellens.data.from_table`, or a `Task`.
+            `GroupedData`, or a ``Dataset`` of ``(x, label, subgroup)`` items, is split
+            by group first.
         out: A folder for the results, the recommended model and the report. If the run
             is interrupted, the same call resumes it.
         model: Your own module. By default, images of up to 48 pixels get a small
@@ -66,6 +71,7 @@ def patch(
         translator: By default, likely ones are tried until one is convincing.
         settings: How to train every method.
         size: What to resize a table's images to.
+        encoding: The table's encoding, such as "cp1251".
         profile: "quick", or "smoke" to check in seconds that the data can be used.
         seed: Sets the split, the translator and the training.
         device: Where to train.
@@ -84,7 +90,10 @@ def patch(
     if model is not None and backbone is not None:
         raise ValueError("Give a model or a backbone, and not both.")
     device = pick_device(device)
-    task = replace(_as_task(data, size, seed), profile=profile)
+    task = replace(_as_task(data, size, encoding, seed), profile=profile)
+    if model is not None:
+        task = replace(task, train=Schema.recall(model).match_training(task.train))
+    copies_of_training(task)
     train, val = (
         s.hide_annotations(keep_subgroups=True) for s in (task.train, task.val)
     )
@@ -97,8 +106,12 @@ def patch(
     settings = settings or recipe.settings
     recipe = recipe.vary(settings=shrunk(settings) if profile == "smoke" else settings)
 
-    stages = None
+    recipe, stages = replace(recipe, profile=profile), None
     if out is not None:  # named for the run, so that other arguments just start afresh
+        try:
+            _storage.packed(train.class_names)
+        except TypeError as error:  # which saving would raise after all the training
+            raise ValueError(str(error)) from None
         Path(out).mkdir(parents=True, exist_ok=True)
         key = digest(
             describe((train, val, untrained, recipe.settings, translator, seed))
@@ -116,6 +129,8 @@ def patch(
     translating = time.perf_counter() - start
 
     methods, skipped = _methods(untrained, val, tried[0].translator if tried else None)
+    if profile == "smoke" and "dfr" in methods:
+        methods["dfr"] = shrunk(methods["dfr"])
     trials = [
         Trial(task, name, recipe.vary(method=method, weight_decay=decay))
         for name, method in methods.items()
@@ -142,11 +157,14 @@ def _winners(table: pd.DataFrame, translating: float) -> pd.DataFrame:
     return best.assign(recommended=best.index == best["val_score"][::-1].idxmax())
 
 
-def _as_task(data: Any, size: Size | None, seed: int) -> Task:
-    if isinstance(data, str | os.PathLike):
-        return from_table(data, size=size, seed=seed)
-    if size is not None:
-        raise ValueError("size applies only to a table of image files.")
+def _as_task(data: Any, size: Size | None, encoding: str | None, seed: int) -> Task:
+    frame = isinstance(data, pd.DataFrame)
+    if isinstance(data, str | os.PathLike) or (
+        frame and "path" in [column_key(str(name)) for name in data]
+    ):
+        return from_table(data, size=size, seed=seed, encoding=encoding)
+    if size is not None or encoding is not None:
+        raise ValueError("size and encoding apply only to a table of image files.")
     if not isinstance(data, Task | GroupedData):
         data = GroupedData.from_dataset(data)
     task = data if isinstance(data, Task) else split_by_group(data, seed=seed)

@@ -1,0 +1,120 @@
+"""Other people's models, made to take the package's inputs and return plain logits.
+
+Nothing is wrapped, so a module keeps its class and the names of its weights.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from modellens._runtime import device_of, evaluating, seeded
+
+HALVES = (torch.float16, torch.bfloat16)
+
+
+def unwrapped(model: nn.Module) -> nn.Module:
+    """Return the module inside ``torch.compile``, ``DataParallel`` and the like."""
+    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return unwrapped(model.module)
+    inner = dict(model.named_children()).get("_orig_mod")
+    return model if inner is None else unwrapped(inner)
+
+
+def float_type(model: nn.Module) -> torch.dtype:
+    """Return the type of a model's weights, or float32 if they have several."""
+    types = {w.dtype for w in model.parameters() if w.is_floating_point()}
+    return types.pop() if len(types) == 1 else torch.float32
+
+
+def input_type(model: nn.Module, sample: Tensor) -> torch.dtype:
+    """Return the type in which a model takes inputs like these.
+
+    Whole numbers may be token ids or measurements, and only the model can tell which.
+    They stay as they are if it accepts them.
+    """
+    if sample.is_floating_point():
+        return float_type(model)
+    device = device_of(model)
+    try:
+        with evaluating(model, device), seeded(0, device), torch.no_grad():
+            model(sample.to(device))
+    except RuntimeError:
+        return float_type(model)
+    return sample.dtype
+
+
+def as_tensor(output: Any) -> Tensor:
+    """Take the first entry of a tuple, or the "logits" of a mapping.
+
+    Hugging Face's outputs are such mappings.
+    """
+    if isinstance(output, Mapping):
+        output = output.get("logits" if len(output) != 1 else next(iter(output)))
+    elif isinstance(output, tuple | list) and output:
+        output = output[0]
+    if not isinstance(output, Tensor):
+        raise ValueError(
+            "The model should return logits of shape (n, classes): alone, first in a "
+            'tuple, or under the key "logits".'
+        )
+    return output
+
+
+def as_logits(output: Any) -> Tensor:
+    """Return a model's output with a logit for each class.
+
+    A single logit, the log-odds of the second of two classes, becomes a pair with the
+    same probabilities.
+    """
+    output = as_tensor(output)
+    if output.shape[1:] in ((), (1,)):
+        output = output.reshape(-1, 1)
+        return torch.cat([-output, output], 1) / 2
+    return output
+
+
+@contextmanager
+def adapted(model: nn.Module, sample: Tensor) -> Iterator[None]:
+    """Within the block, let objectives treat a model as an ordinary float32 one.
+
+    A model in 16 bits gets 32-bit weights meanwhile, since small steps would otherwise
+    be rounded away.
+
+    Args:
+        model: A copy that is about to be trained.
+        sample: A few of its inputs.
+    """
+    original = float_type(model)
+    if original in HALVES:
+        model.float()
+    takes = input_type(model, sample)
+    before = partial(_cast, dtype=takes)
+    # Hooks go through the base class, because TorchScript's modules would refuse them.
+    with ExitStack() as hooks:
+        hooks.enter_context(nn.Module.register_forward_hook(model, _plain_logits))
+        if takes != sample.dtype:
+            # Some objectives call the two halves of a classifier themselves.
+            parts = dict(unwrapped(model).named_children())
+            halves = [parts[name] for name in ("encoder", "head") if name in parts]
+            for part in (model, *halves):
+                hooks.enter_context(nn.Module.register_forward_pre_hook(part, before))
+                hooks.enter_context(nn.Module.register_forward_hook(part, _in_32_bits))
+        yield
+    if original in HALVES:
+        model.to(original)
+
+
+def _cast(_: nn.Module, given: tuple[Any, ...], dtype: torch.dtype) -> tuple[Any, ...]:
+    return (given[0].to(dtype), *given[1:]) if given else given
+
+
+def _plain_logits(_: nn.Module, __: object, output: Any) -> Tensor:
+    return as_logits(output)
+
+
+def _in_32_bits(_: nn.Module, __: object, output: Any) -> Any:
+    return output.float() if isinstance(output, Tensor) else output
