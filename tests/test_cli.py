@@ -102,3 +102,14 @@ def test_the_command_line_and_reports_do_not_import_torch():
         "ml.group_report([0, 1], [0, 1]); sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_a_smoke_run_says_so_and_replaces_no_real_table(tmp_path, capsys):
+    file = tmp_path / "runs.csv"
+    words = ["compare", "--methods", "erm", "--profile", "smoke", "--csv", str(file)]
+    assert (main(words), main(words)) == (0, 0)
+    assert "This is a smoke run" in capsys.readouterr().out
+    ml.results.write(ml.results.load("celeba"), file)
+    assert main(words) == 1
+    assert "holds real results" in capsys.readouterr().err
+    assert set(ml.results.read(file)["profile"]) == {"quick"}

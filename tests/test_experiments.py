@@ -104,3 +104,49 @@ def test_names_methods_and_recipes_in_one_list(points):
         ml.compare(points, [own, ml.Balanced()])
     with pytest.raises(TypeError, match="an object such as ERM"):
         ml.compare(points, [ml.ERM])
+
+
+def test_a_summary_keeps_a_grids_values_apart(points):
+    grid = {"step_size": [0.01, 0.1]}
+    runs = ml.compare(
+        points, ["erm", "group-dro"], seeds=[0, 1], grid=grid, profile="smoke"
+    )
+    table = ml.results.summarise(runs).reset_index()
+    assert table["step_size"].fillna(0).tolist() == [0, 0.01, 0.1]
+    assert table["seeds"].tolist() == [2, 2, 2]
+    assert ml.results.summarise(runs, by=["method"])["seeds"].tolist() == [2, 4]
+
+
+@pytest.mark.filterwarnings("always")
+def test_a_warning_comes_once_and_names_its_methods(points, recwarn):
+    blind = points.train.with_inputs(0 * points.train.x[:])
+    task = ml.Task(name="blind", train=blind, val=blind, test=blind)
+    ml.compare(task, ["erm", "balanced"], seeds=[0, 1, 2], profile="smoke")
+    said = [str(warning.message) for warning in recwarn]
+    assert len(said) == len(set(said)) <= 2  # one for each class that is predicted
+    assert all(text.startswith("The model predicts") for text in said)
+    assert all(name in " ".join(said) for name in ("(From erm", "balanced.)"))
+
+
+def test_groups_whose_names_hold_a_slash_keep_a_column_each(points):
+    data = ml.GroupedData(points.val.x[:4], ["a/b", "a"] * 2, ["c", "c", "b/c", "b/c"])
+    task = ml.Task(name="slashes", train=data, val=data, test=data, profile="smoke")
+    assert ml.compare(task, ["erm"]).filter(like="accuracy").shape == (1, 4)
+
+
+def test_a_damaged_run_or_checkpoint_is_made_anew(points, tmp_path):
+    def compare():
+        runs = ml.compare(points, ["erm"], profile="smoke", checkpoints=tmp_path / "a")
+        return runs["auroc"].item()
+
+    def fit():
+        recipe = ml.recipe("erm", points, profile="smoke")
+        return recipe.fit(points, checkpoints=tmp_path / "b").model.head.weight.tolist()
+
+    before = compare(), fit()
+    for file in tmp_path.rglob("*.safetensors"):
+        content = file.read_bytes()
+        file.write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
+    for again, expected in zip((compare, fit), before, strict=True):
+        with pytest.warns(UserWarning, match="is damaged.*done anew"):
+            assert again() == expected

@@ -12,7 +12,8 @@ from modellens.translate import BackgroundSwap, CycleGAN, Distortions
 def nested(points):
     camel = ml.CAMEL(CycleGAN())
     network = partial(ml.models.pretrained, backbone="dinov2-small", size=168)
-    return ml.Recipe(ml.TOFU([points.train], then=camel), network=network)
+    tofu = ml.TOFU([points.train], then=camel, per_class=False)
+    return ml.Recipe(tofu, network=network)
 
 
 def test_a_name_means_the_outermost_argument_that_has_it(nested):
@@ -52,7 +53,7 @@ def test_an_argument_of_a_part_that_is_replaced_is_not_dropped(nested):
 def test_a_key_holds_what_differs_from_the_defaults(nested):
     assert nested.vary(cycle=2.0, lr=0.1, clusters=2).key == (
         "Recipe(method=TOFU(then=CAMEL("
-        "translator=CycleGAN(cycle=2.0, settings=GANSettings()))), "
+        "translator=CycleGAN(cycle=2.0, settings=GANSettings())), per_class=False), "
         "settings=Settings(lr=0.1), "
         "network=pretrained(backbone='dinov2-small', size=168))"
     )

@@ -205,3 +205,50 @@ def test_an_interrupted_patch_resumes_and_keeps_the_earlier_result(
     patch(steps=5)
     assert (len(taken), ml.load(tmp_path).settings.steps) == (5, 5)  # CAMEL's alone
     assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_a_smoke_run_says_so_and_replaces_no_real_result(points, tmp_path):
+    def contents():
+        return {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+
+    for _ in range(2):  # it does replace its own kind
+        smoke = ml.patch(points, out=tmp_path, profile="smoke")
+    assert len(contents()) == 3
+    assert "smoke run" in str(smoke)
+    assert b"smoke run" in contents()["report.html"]
+    assert ml.load(tmp_path).profile == "smoke"
+
+    ml.patch(points, out=tmp_path, settings=ml.Settings(steps=20))
+    real = contents()
+    assert b"smoke" not in real["report.html"]
+    smoke.save(tmp_path)
+    assert contents().keys() == {*real, *(f"smoke-{name}" for name in real)}
+    assert real.items() <= contents().items()
+
+
+def test_a_dataframe_of_paths_is_a_table_too(table, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    frame = pd.read_csv(table(), keep_default_na=False)
+    patched = ml.patch(frame, profile="smoke")
+    assert (
+        patched.task.train.fingerprint == ml.data.from_table(table()).train.fingerprint
+    )
+    with pytest.raises(ValueError, match=r"ml\.GroupedData\(df\[features\]"):
+        ml.patch(frame.drop(columns="path"))
+
+
+def test_a_task_that_tests_on_its_training_images_gets_a_caution(digits):
+    task = ml.Task(name="leaky", train=digits.train, val=digits.val, test=digits.train)
+    with pytest.warns(UserWarning, match="test images are identical"):
+        patched = ml.patch(task, profile="smoke", translator=ml.translate.Pairing())
+    assert "test images are identical" in patched.to_html()
+
+
+def test_labels_are_saved_or_refused_before_training(points, tmp_path, monkeypatch):
+    x, y, z = points.val.x, points.val.labels, points.val.z
+    bins = pd.cut(y, 2)
+    ml.patch(ml.GroupedData(x, bins, z), out=tmp_path, profile="smoke")
+    assert ml.load(tmp_path).class_names == tuple(bins.categories)
+    monkeypatch.delattr(ClassifierLoop, "update")
+    with pytest.raises(ValueError, match="Cannot save"):
+        ml.patch(ml.GroupedData(x, [frozenset([c]) for c in y], z), out=tmp_path)

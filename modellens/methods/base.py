@@ -48,6 +48,9 @@ class Method:
     infers_groups: ClassVar[bool] = False
     uses_sources: ClassVar[bool] = False
 
+    def __post_init__(self) -> None:
+        """Check the arguments. A method with several bases calls each one's check."""
+
     @property
     def needs(self) -> Annotations:
         """What it uses of the training data. `fit` removes everything else."""

@@ -59,6 +59,7 @@ class Discovering(Method):
     infers_groups = True
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_method(self.then)
         name, then = type(self).__name__, type(self.then).__name__
         if self.then.needs == "counterparts":

@@ -99,8 +99,7 @@ class TOFU(Discovering, WithSources):
     default_settings = Settings(steps=500, lr=3e-3, weight_decay=0.5, checks=10)
 
     def __post_init__(self) -> None:
-        Discovering.__post_init__(self)
-        WithSources.__post_init__(self)
+        super().__post_init__()
         check_name("triplet loss", self.triplet, TRIPLETS)
         check_name("contrast", self.contrast, get_args(Contrast))
         check_positive(self, "margin", "clusters")

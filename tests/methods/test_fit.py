@@ -125,8 +125,8 @@ def test_what_is_missing_is_named(points):
         fit(replace(points, train=points.train.hide_annotations()), ml.GroupDRO())
     with pytest.raises(ValueError, match="DFR needs validation data with subgroups"):
         fit(points, ml.DFR(), val=None)
-    with pytest.raises(ValueError, match="same class_names"):
-        fit(points, ml.ERM(), val=ml.GroupedData([[0.0, 0.0]], [1]))
+    with pytest.raises(ValueError, match="label 2 is not one of"):
+        fit(points, ml.ERM(), val=ml.GroupedData([[0.0, 0.0]], [2]))
     with pytest.raises(TypeError, match="such as ERM"):
         fit(points, "erm")
     for method in (ml.DFR(), ml.CDAT(), ml.OnGroupLabels()):
