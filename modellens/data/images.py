@@ -21,7 +21,7 @@ from torch import Tensor
 from modellens._files import PathLike, replacing
 from modellens._labels import listed
 from modellens._names import check_name
-from modellens._runtime import progress
+from modellens._runtime import progress, seeded
 from modellens.data import downloads
 from modellens.data.inputs import Inputs
 from modellens.data.pixels import MOST_PIXELS, decode, scaled, stacked
@@ -124,6 +124,15 @@ def spill(batches: Iterable[Tensor], *, precise: bool = False) -> Inputs:
             rows += len(batch)
         file.flush()
         return Inputs(MappedStore(file, (rows, *pixels.shape[1:]), pixels.dtype))
+
+
+def one_draw(x: Inputs) -> Inputs:
+    """Read inputs that may vary, such as a ``Dataset``'s, and keep what comes."""
+    with seeded(0):
+        if not x.are_images:
+            return Inputs.of(x[:], x.kind)
+        parts = torch.arange(len(x)).split(x.batch_size)
+        return spill((x[rows] for rows in parts), precise=True)
 
 
 def image_shape(size: Size, channels: int) -> tuple[int, int, int]:

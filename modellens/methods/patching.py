@@ -7,6 +7,7 @@ from torch import nn
 
 from modellens._names import check_name
 from modellens.data import GroupedData
+from modellens.data.images import one_draw
 from modellens.methods.base import Method
 from modellens.objectives import (
     AugmentedLoss,
@@ -45,6 +46,8 @@ class Translating(Method):
         """Translate once and for all, or at every step if the translator is random.
 
         A frozen backbone gets one draw of random copies, so that it encodes them once.
+        A ``Dataset`` that distorts its items counts as random too, since copies must
+        be made from the same draw as their originals.
 
         Args:
             model: The network to start from, which stays as it is.
@@ -61,11 +64,13 @@ class Translating(Method):
         if not translator.fitted:
             translator.fit(data, seed=seed, device=device)
         translator.check_data(data)
-        if translator.random and not trainer.encoding(model).cached:
+        varies = translator.random or not data.x.fixed
+        if varies and not trainer.encoding(model).cached:
             if trainer.augment is None:
                 translator.prepare(data, device)
             objective = WithCopies(objective, translator)
         else:
+            data = data if data.x.fixed else data.with_inputs(one_draw(data.x))
             data = data.with_copies(translator.stored(data, seed=seed, device=device))
         return trainer.train(model, data, objective, sampling)
 

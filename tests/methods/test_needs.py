@@ -110,7 +110,7 @@ def test_copies_match_the_draw_of_a_dataset_that_augments(frozen):
             return 8
 
         def __getitem__(self, i):
-            return torch.rand(3, 32, 32), i % 2, i // 4
+            return torch.randint(256, (3, 32, 32)).byte(), i % 2, i // 4
 
     class Same(Translator):
         name = "same"
