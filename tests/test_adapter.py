@@ -146,6 +146,7 @@ def test_whole_numbers_are_features_like_any_others(dtype):
 def test_token_ids_stay_whole(tmp_path):
     data = ml.GroupedData(np.array([[0], [1]] * 4), ["a", "b"] * 4)
     model = nn.Sequential(nn.Embedding(2, 2), nn.Flatten())
+    nn.init.zeros_(model[0].weight)
     ml.fit(model, data, ml.ERM(), settings=SHORT).save(tmp_path)
     assert ml.load(tmp_path, model=model).predict(data[:2]).tolist() == ["a", "b"]
     with pytest.raises(ValueError, match="does not compute what"):

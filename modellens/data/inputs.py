@@ -132,7 +132,7 @@ class Inputs:
         """Return rows as the store keeps them."""
         rows = self.rows[index]
         values = self.store[rows.reshape(-1)]
-        return values.reshape(*rows.shape, *values.shape[1:])
+        return values.reshape((*rows.shape, *values.shape[1:]))
 
     @property
     def shape(self) -> tuple[int, ...]:

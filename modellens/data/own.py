@@ -128,7 +128,8 @@ def split_by_group(
 def copies_of_training(task: Task) -> list[str]:
     """Describe held-out images that equal a training image, pixel for pixel.
 
-    The first call for a task also gives each as a warning.
+    For the test split, validation images count too, since they choose the model. The
+    first call for a task also gives each note as a warning.
     """
     train, held = task.train.x, {"val": task.val, "test": task.test}
     if not train.fixed or train.kind != "images":
@@ -142,14 +143,16 @@ def copies_of_training(task: Task) -> list[str]:
     if key not in train.derived:
         seen, notes = set(digests(train)), []
         for name, split in held.items():
-            if len(rows := np.flatnonzero([d in seen for d in digests(split.x)])):
+            found = digests(split.x)
+            if len(rows := np.flatnonzero([each in seen for each in found])):
                 paths = split.attributes.get("path")
                 which = f"rows {listed(rows)}" if paths is None else listed(paths[rows])
                 notes.append(
-                    f"{len(rows)} of the {len(split)} {name} images are identical to a "
-                    f"training image, so {name} accuracy will be too high: {which}."
+                    f"{len(rows)} of the {len(split)} {name} images are identical to "
+                    f"one used in training, so their accuracy is too high: {which}."
                 )
                 warnings.warn(notes[-1], stacklevel=3)
+            seen.update(found)
         train.derived[key] = notes
     return list(train.derived[key])
 

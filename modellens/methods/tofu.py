@@ -26,7 +26,7 @@ Classifiers = dict[Hashable, nn.Module]  # one for each environment of a source
 
 
 @dataclass(frozen=True, kw_only=True)
-class TOFU(Discovering, WithSources):
+class TOFU(Discovering, WithSources):  # type: ignore[override]
     """Transfer of unstable features: learn the bias on sources, and group by it.
 
     Three steps run on the source tasks, and two on the target::

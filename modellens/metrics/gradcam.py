@@ -83,15 +83,15 @@ def grad_cam(
             "Grad-CAM needs a layer whose output is a grid of positions that reach the "
             "logits. Give such a layer=, and reshape= if its layout is unusual."
         )
-    if not gradient.any():
-        warnings.warn(
-            "The logits have no gradient at the layer's positions, so the maps are "
-            "blank. In a transformer, choose a layer before the last attention.",
-            stacklevel=3,
-        )
     weights = gradient.mean((2, 3), keepdim=True)
     maps = F.relu((weights * activation).sum(1, keepdim=True))
     maps = F.interpolate(_rescale(maps), x.shape[-2:], mode="bilinear")
+    if not maps.any():
+        warnings.warn(
+            "All maps are blank: at this layer, no position raises the class's logit. "
+            "Try another layer=, and in a transformer one before the last attention.",
+            stacklevel=3,
+        )
     return _rescale(maps)[:, 0].cpu()
 
 

@@ -9,7 +9,7 @@ from modellens import GroupedData
 
 @pytest.fixture
 def pets():
-    x = np.arange(4, dtype=np.uint8).reshape(4, 1) * 85
+    x = np.arange(4, dtype=np.uint8).reshape(4, 1, 1, 1) * 85
     return GroupedData(
         x,
         ["dog", "cat", "dog", "dog"],
@@ -23,7 +23,13 @@ def test_names_codes_and_scale(pets):
     assert pets.labels.tolist() == ["dog", "cat", "dog", "dog"]
     assert pets.group.tolist() == [2, 0, 3, 3]
     assert pets.x[:].flatten().tolist() == pytest.approx([0, 1 / 3, 2 / 3, 1])
-    assert pets.x.shape == (4, 1)
+    assert pets.x.shape == (4, 1, 1, 1)
+
+
+def test_bytes_that_are_features_are_not_rescaled():
+    x = np.array([[200, 3]], np.uint8)
+    data = GroupedData(x, [0], counterparts=x[:, None])
+    assert data.x[0].tolist() == data.counterparts[0][0].tolist() == [200, 3]
 
 
 def test_token_ids_are_left_alone():
@@ -34,8 +40,8 @@ def test_selection_keeps_columns_aligned(pets):
     part = pets[[3, 1]].where(label="dog")
     assert part.subgroups.tolist() == ["out"]
     assert part.attributes["age"].tolist() == [1]
-    assert part.x[:].tolist() == [[1.0]]
-    assert part.counterparts[:].tolist() == [[[1.0], [1.0]]]
+    assert part.x[:].flatten(1).tolist() == [[1.0]]
+    assert part.counterparts[:].flatten(2).tolist() == [[[1.0], [1.0]]]
     assert part.class_names == pets.class_names
 
 

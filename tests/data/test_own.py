@@ -49,9 +49,10 @@ def test_ambiguous_splits_are_refused(table, names, message):
         ml.data.from_table(table(split=[*names] * 4))
 
 
-def test_a_test_image_that_copies_a_training_image_is_pointed_out(table, tmp_path):
+@pytest.mark.parametrize("original", ["0.png", "8.png"])
+def test_a_test_image_that_copies_another_is_pointed_out(table, tmp_path, original):
     file = table(split=["train"] * 8 + ["val"] * 2 + ["test"] * 2)
-    shutil.copy(tmp_path / "0.png", tmp_path / "10.png")
+    shutil.copy(tmp_path / original, tmp_path / "10.png")
     with pytest.warns(UserWarning, match=r"1 of the 2 test images .*: 10\.png") as said:
         ml.data.from_table(file)
     assert len(said) == 1
