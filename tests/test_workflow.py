@@ -252,3 +252,9 @@ def test_labels_are_saved_or_refused_before_training(points, tmp_path, monkeypat
     monkeypatch.delattr(ClassifierLoop, "update")
     with pytest.raises(ValueError, match="Cannot save"):
         ml.patch(ml.GroupedData(x, [frozenset([c]) for c in y], z), out=tmp_path)
+
+
+def test_a_smoke_run_stays_short_with_many_classes():
+    rows = torch.arange(240)
+    data = ml.GroupedData(torch.rand(240, 12), rows // 20, rows % 2)
+    assert "fits=1" in ml.patch(data, profile="smoke").runs["dfr"].method

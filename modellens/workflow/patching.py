@@ -129,8 +129,8 @@ def patch(
     translating = time.perf_counter() - start
 
     methods, skipped = _methods(untrained, val, tried[0].translator if tried else None)
-    if profile == "smoke" and "dfr" in methods:
-        methods["dfr"] = shrunk(methods["dfr"])
+    if profile == "smoke" and "dfr" in methods and train.n_classes > 2:
+        methods["dfr"] = shrunk(methods["dfr"])  # which fits 300 regressions a class
     trials = [
         Trial(task, name, recipe.vary(method=method, weight_decay=decay))
         for name, method in methods.items()
