@@ -3,6 +3,7 @@
 Nothing is wrapped, so a module keeps its class and the names of its weights.
 """
 
+import copy
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -22,6 +23,15 @@ def unwrapped(model: nn.Module) -> nn.Module:
         return unwrapped(model.module)
     inner = dict(model.named_children()).get("_orig_mod")
     return model if inner is None else unwrapped(inner)
+
+
+def trainable_copy(model: nn.Module) -> nn.Module:
+    """Copy a model. TorchScript's copies would stay tied to the original's graph."""
+    new = copy.deepcopy(model)
+    for weight in new.parameters():
+        if not weight.is_leaf:
+            weight.detach_().requires_grad_()
+    return new
 
 
 def float_type(model: nn.Module) -> torch.dtype:
@@ -78,7 +88,7 @@ def as_logits(output: Any) -> Tensor:
 
 
 @contextmanager
-def adapted(model: nn.Module, sample: Tensor) -> Iterator[None]:
+def adapted(model: nn.Module, sample: Tensor, classes: int = 0) -> Iterator[None]:
     """Within the block, let objectives treat a model as an ordinary float32 one.
 
     A model in 16 bits gets 32-bit weights meanwhile, since small steps would otherwise
@@ -87,22 +97,23 @@ def adapted(model: nn.Module, sample: Tensor) -> Iterator[None]:
     Args:
         model: A copy that is about to be trained.
         sample: A few of its inputs.
+        classes: The fewest logits that it may return.
     """
     original = float_type(model)
     if original in HALVES:
         model.float()
-    takes = input_type(model, sample)
-    before = partial(_cast, dtype=takes)
     # Hooks go through the base class, because TorchScript's modules would refuse them.
+    after, before = nn.Module.register_forward_hook, nn.Module.register_forward_pre_hook
     with ExitStack() as hooks:
-        hooks.enter_context(nn.Module.register_forward_hook(model, _plain_logits))
-        if takes != sample.dtype:
-            # Some objectives call the two halves of a classifier themselves.
-            parts = dict(unwrapped(model).named_children())
-            halves = [parts[name] for name in ("encoder", "head") if name in parts]
-            for part in (model, *halves):
-                hooks.enter_context(nn.Module.register_forward_pre_hook(part, before))
-                hooks.enter_context(nn.Module.register_forward_hook(part, _in_32_bits))
+        for each in model if isinstance(model, nn.ModuleList) else [model]:  # or twins
+            if (takes := input_type(each, sample)) != sample.dtype:
+                # Some objectives call the two halves of a classifier themselves.
+                parts = dict(unwrapped(each).named_children())
+                for part in {each, *(parts.get(k, each) for k in ("encoder", "head"))}:
+                    hooks.enter_context(before(part, partial(_cast, dtype=takes)))
+                    hooks.enter_context(after(part, _in_32_bits))
+            plain = partial(_plain_logits, classes=classes)
+            hooks.enter_context(after(each, plain, prepend=True))
         yield
     if original in HALVES:
         model.to(original)
@@ -112,8 +123,14 @@ def _cast(_: nn.Module, given: tuple[Any, ...], dtype: torch.dtype) -> tuple[Any
     return (given[0].to(dtype), *given[1:]) if given else given
 
 
-def _plain_logits(_: nn.Module, __: object, output: Any) -> Tensor:
-    return as_logits(output)
+def _plain_logits(_: nn.Module, __: object, output: Any, classes: int) -> Tensor:
+    logits = as_logits(output)
+    if logits.shape[1] < classes:
+        raise ValueError(
+            f"The model should return {classes} logits an example, one for each class, "
+            f"but its output has shape {tuple(as_tensor(output).shape)}."
+        )
+    return logits
 
 
 def _in_32_bits(_: nn.Module, __: object, output: Any) -> Any:

@@ -8,9 +8,8 @@ import inspect
 from collections.abc import Iterator, Mapping
 from dataclasses import MISSING, fields, is_dataclass, replace
 from functools import partial
-from numbers import Integral, Real
 from types import NoneType, UnionType
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple, SupportsFloat, SupportsIndex, get_args
 
 import numpy as np
 from torch import nn
@@ -19,9 +18,9 @@ from torch import nn
 Path = tuple[str, ...]
 #: What passes for each plain type, and what a message calls it.
 PLAIN: dict[Any, tuple[Any, str]] = {
-    int: (Integral, "a whole number"),
-    float: (Real, "a number"),
-    bool: (Integral | np.bool_, "True or False"),
+    int: (SupportsIndex, "a whole number"),
+    float: (SupportsFloat, "a number"),
+    bool: ((int, np.bool_), "True or False"),
     NoneType: (NoneType, "None"),
 }
 

@@ -358,7 +358,7 @@ def _finish(
 ) -> Classifier:
     """Add a dense layer of features, and a head."""
     with evaluating(convolutions, CPU):
-        size = convolutions(data.x[:1]).numel()
+        size = convolutions(data.x[:1].float()).numel()
     dense = nn.Linear(size, width), nn.ReLU(), nn.Dropout(dropout)
     encoder = nn.Sequential(convolutions, nn.Flatten(), *dense)
     return channels_last(Classifier(encoder, nn.Linear(width, data.n_classes)))

@@ -71,6 +71,31 @@ def test_the_form_does_not_change_what_is_learned(points, form):
     assert np.allclose(usual, other, atol=1e-3)
 
 
+@pytest.mark.parametrize("form", ["one logit", "float16", "float64", "parallel"])
+@pytest.mark.parametrize(
+    "method",
+    [ml.XRM(twins=SHORT), ml.MADA(ascent_steps=1), ml.OnGroupLabels()],
+    ids=lambda method: type(method).__name__,
+)
+def test_methods_that_take_a_model_apart(points, form, method):
+    run = ml.fit(FORMS[form](), points.train, method, settings=SHORT)
+    assert ml.evaluate(run.model, points.test).average > 0.55
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore:The .grad attribute")
+def test_a_traced_model_is_trained_as_a_copy(points, same_weights):
+    model = torch.jit.trace(plain(), points.train.x[:2])
+    run = ml.fit(model, points.train, ml.ERM(), settings=SHORT)
+    assert same_weights(model, plain())
+    assert ml.evaluate(run.model, points.train).average > 0.9
+
+
+def test_too_few_logits_are_refused():
+    data = ml.GroupedData(torch.rand(3, 2), ["cat", "dog", "fox"])
+    with pytest.raises(ValueError, match=r"should return 3 logits.*\(64, 1\)"):
+        ml.fit(plain(1), data, ml.ERM())
+
+
 def test_a_single_logit_is_the_log_odds_of_the_second_class():
     data = ml.GroupedData(torch.tensor([[-2.0], [1.0]]), ["cat", "dog"])
     chances = ml.metrics.logits(nn.Identity(), data).softmax(1)

@@ -258,3 +258,24 @@ def test_a_smoke_run_stays_short_with_many_classes():
     rows = torch.arange(240)
     data = ml.GroupedData(torch.rand(240, 12), rows // 20, rows % 2)
     assert "fits=1" in ml.patch(data, profile="smoke").runs["dfr"].method
+
+
+def test_images_with_their_channels_last_are_pointed_out():
+    rows = torch.arange(24)
+    data = ml.GroupedData(torch.rand(24, 8, 8, 3), rows % 2, rows // 12)
+    with pytest.warns(UserWarning, match="channels last"):
+        ml.patch(data, profile="smoke")
+
+
+@pytest.mark.filterwarnings("ignore::modellens.ReportWarning")
+def test_a_validation_split_that_lacks_a_class(table):
+    def edit(rows):
+        split = np.repeat(["train", "val", "test"], 30)
+        return rows.assign(split=split)[(split != "val") | (rows["label"] != "007")]
+
+    with pytest.warns(UserWarning, match="val split has no example of '007'"):
+        patched = ml.patch(table(edit), profile="smoke")
+    assert patched.task.val.class_names == patched.run.class_names
+    assert patched.task.val.y.unique().tolist() == [1, 2]
+    assert list(patched.skipped) == ["dfr"]
+    assert "has 0 validation examples" in patched.to_html()

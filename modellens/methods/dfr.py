@@ -79,7 +79,8 @@ class DFR(Method):
         Returns:
             The trained copy of the model, with its history.
         """
-        with_features(model, "DFR")
+        if with_features(model, "DFR").head.bias is None:
+            raise ValueError("DFR needs a head with a bias.")
         assert trainer.val is not None
         val, seed = trainer.val, trainer.seed
         halves = _halves(val, seed)

@@ -13,7 +13,9 @@ from torch import Tensor, nn
 from modellens._adapter import as_logits, float_type, unwrapped
 from modellens._runtime import device_of, evaluating
 from modellens.backbones import Backbone
-from modellens.data.inputs import as_floats
+from modellens.data import GroupedData
+from modellens.data.inputs import Inputs
+from modellens.data.schema import Schema
 
 #: Turns a layer's output into ``(n, channels, height, width)``.
 Reshape = Callable[[Tensor], Tensor]
@@ -58,14 +60,18 @@ def grad_cam(
         A map for each image, ``(n, height, width)``, scaled to [0, 1]. A flat map comes
         back as zeros.
     """
+    x = Inputs.of(x)[:]
     if x.ndim != 4:
         raise ValueError(f"x should be (n, channels, height, width), not {[*x.shape]}.")
+    if isinstance(target, str):
+        raise ValueError(f"target is a code: give class_names.index({target!r}).")
+    Schema.recall(model).match_inputs(GroupedData(x, [0] * len(x)))
     if reshape is not None and layer is None:
         raise ValueError("reshape applies to the output of a layer=, so give one.")
     model = unwrapped(model)  # compiled code would skip the hooks
     if any(weight.is_inference() for weight in model.parameters()):
         model, layer = copy.deepcopy((model, layer))  # which autograd can then use
-    x = as_floats(x).to(device_of(model), float_type(model), copy=True)
+    x = x.to(device_of(model), float_type(model))
 
     with evaluating(model, x.device):
         shapes = _output_shapes(model, x[:1])

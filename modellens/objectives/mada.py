@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from modellens._adapter import as_logits
+from modellens._adapter import as_logits, unwrapped
 from modellens._aliases import formerly
 from modellens._runtime import device_of, evaluating
 from modellens.data import Batch, GroupedData
@@ -170,6 +170,7 @@ class MADALoss(Objective):
         x, adapted_loss = batch.x, torch.zeros_like(real)
         if made := self.made(step.index, step.total):
             rows = torch.randint(made, (len(x),))
+            model = unwrapped(model)
             weights = {k: v for k, v in model.named_parameters() if v.requires_grad}
             gradients = torch.autograd.grad(
                 real, list(weights.values()), create_graph=True, materialize_grads=True
@@ -179,7 +180,7 @@ class MADALoss(Objective):
                 for name, gradient in zip(weights, gradients, strict=True)
             }
             logits = torch.func.functional_call(model, adapted, self.fictitious[rows])
-            adapted_loss = F.cross_entropy(logits, self.labels[rows])
+            adapted_loss = F.cross_entropy(as_logits(logits), self.labels[rows])
             x = torch.cat([x, self.fictitious[rows]])[::2]
         return {
             "classification": real,

@@ -149,6 +149,11 @@ class Run:
                 )
             outputs.append(logits(self.model, data, device=device))
         chances = torch.cat(outputs).softmax(1).numpy()
+        if chances.shape[1:] != (len(self.class_names),):
+            raise ValueError(
+                f"The model returns {chances.shape[1]} logits an example, but has "
+                f"{len(self.class_names)} classes."
+            )
         return pd.DataFrame(chances, index_of(inputs), list(self.class_names))
 
     def save(self, folder: PathLike) -> None:

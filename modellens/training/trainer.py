@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.amp.grad_scaler import GradScaler
 
-from modellens._adapter import adapted
+from modellens._adapter import adapted, trainable_copy
 from modellens._runtime import CPU, Device, derive_seed, device_of, pick_device, seeded
 from modellens.data import Batch, GroupedData
 from modellens.data.schema import Schema
@@ -20,7 +20,7 @@ from modellens.data.undeclared import Withheld
 from modellens.encoding import Encoding
 from modellens.metrics.evaluation import logits, report_logits
 from modellens.models import backbone_parameters
-from modellens.objectives.base import Losses, Objective, Step
+from modellens.objectives.base import Losses, MeanLoss, Objective, Step
 from modellens.report import GroupReport, ReportWarning
 from modellens.training.feed import Feed
 from modellens.training.loop import Loop, descend
@@ -92,11 +92,12 @@ class Trainer:
             val=None if self.val is None else encoding.data(self.val),
             on_check=watch and (lambda step, rest: watch(step, encoding.whole(rest))),
         )
-        rest, encoded = copy.deepcopy(encoding.rest()), encoding.data(data)
+        rest, encoded = trainable_copy(encoding.rest()), encoding.data(data)
         Schema.forget(rest)
         with seeded(self.seed):  # reading a Dataset may draw random numbers
             sample = encoded.x[:2] if len(data) else torch.empty(0)
-        with adapted(rest, sample):
+        classes = data.n_classes if isinstance(objective, MeanLoss) else 0
+        with adapted(rest, sample, classes):
             loop = ClassifierLoop(rest, encoded, objective, sampling, on_features)
             loop.run()
             rest.load_state_dict(loop.best["weights"])

@@ -4,6 +4,7 @@ import copy
 import os
 import shutil
 import time
+import warnings
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -181,6 +182,13 @@ def _given(data: GroupedData, *, seed: int, model: nn.Module) -> nn.Module:
 
 def _usual_recipe(train: GroupedData, backbone: str | None, profile: Profile) -> Recipe:
     """Return ERM with the network and settings that suit the inputs."""
+    shape = train.x.shape
+    if train.x.kind == "images" and shape[-1] in (1, 3, 4) and shape[1] > 4:
+        warnings.warn(
+            f"Images of shape {shape} seem to have their channels last. Put them "
+            "first, with x.transpose(0, 3, 1, 2) in NumPy.",
+            stacklevel=3,
+        )
     if backbone is not None:
         side = photos.DINOV2.keywords["size"] if backbone == "dinov2-small" else None
         return Recipe(
@@ -202,6 +210,10 @@ def _methods(
     skipped = {}
     if not models.has_features(model):
         skipped["dfr"] = "the model has no .encoder and linear .head"
+    elif models.with_features(model, "DFR").head.bias is None:
+        skipped["dfr"] = "the model's head has no bias"
+    elif not val.counts.any(1).all():
+        skipped["dfr"] = "a class has no validation example"
     elif val.counts[val.counts > 0].min() < 2:
         skipped["dfr"] = "a validation group has only one example"
     else:
