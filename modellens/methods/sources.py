@@ -9,6 +9,7 @@ from torch import nn
 from modellens._runtime import Device, derive_seed
 from modellens.data import GroupedData
 from modellens.data.inputs import Inputs
+from modellens.data.schema import Schema
 from modellens.discover import environment_classifiers, partitions
 from modellens.methods.base import Method
 from modellens.methods.discovering import BRIEF
@@ -115,7 +116,10 @@ class SourceLearner:
         trainer = stage(self.settings, seed, device, "source")
         shared = with_new_head(model, data.n_classes, trainer.seed, "Transfer")
         objective = self.objective([source.n_classes for source in sources])
-        return trainer.train(shared, data, objective, "subgroups").model
+        learned = trainer.train(shared, data, objective, "subgroups").model
+        # The pooled classes are mere codes. Only a single source's head has names.
+        (Schema.of(sources[0]) if len(sources) == 1 else Schema()).attach(learned)
+        return learned
 
     def transfer(
         self,

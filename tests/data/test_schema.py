@@ -70,6 +70,13 @@ def test_absent_and_unknown_names(frame):
         ml.GroupedData(frame, frame["label"])
 
 
+def test_a_model_of_a_source_knows_that_sources_classes(frame):
+    source = grouped(frame, subgroups=[0, 1] * 6)
+    learned = ml.MMD(settings=SHORT).learn(ml.models.linear(source), [source])
+    foxes = grouped(frame.query("label == 'fox'"))
+    assert ml.evaluate(learned, foxes).average == 1
+
+
 def test_a_source_with_other_columns_is_refused(frame):
     source = grouped(frame[frame.columns[::-1]], subgroups=[0, 1] * 6)
     with pytest.raises(ValueError, match="target's columns"):
