@@ -44,7 +44,7 @@ def packed(weight: Tensor, bias: Tensor | None, *, gelu: bool = False) -> Layer:
     dtype, operators = precision(CPU), torch.ops.mkldnn
     weight = operators._reorder_linear_weight(weight.to(dtype))
     bias = None if bias is None else bias.to(dtype)
-    after = ("gelu", [], "none") if gelu else ("none", [], "")
+    after: Any = ("gelu", [], "none") if gelu else ("none", [], "")
     return lambda x: operators._linear_pointwise(x.to(dtype), weight, bias, *after)
 
 
@@ -72,8 +72,8 @@ class FusedBlock(nn.Module):
         self.queries = slice(1 if class_token_only else None)
         *qkv, out, up, down = (m for m in block.modules() if type(m) is nn.Linear)
         first, second = block.layer_scale1.lambda1, block.layer_scale2.lambda1
-        weights, biases = [m.weight for m in qkv], [m.bias for m in qkv]
-        self.qkv = packed(torch.cat(weights), torch.cat(biases))
+        weight = torch.cat([each.weight for each in qkv])
+        self.qkv = packed(weight, torch.cat([each.bias for each in qkv]))
         self.out = packed(first[:, None] * out.weight, first * out.bias)
         self.up = packed(up.weight, up.bias, gelu=True)
         self.down = packed(second[:, None] * down.weight, second * down.bias)

@@ -83,7 +83,7 @@ def score(number: int, file: Path, secret: bytes) -> dict[str, object]:
     if len(table) < len(answers):
         raise ValueError(f"{file} lacks {len(answers) - len(table)} predictions.")
     guesses = decode(file, table["prediction"], {"0": 0, "1": 1})
-    truth = answers.loc[ids]
+    truth = answers.loc[ids].set_axis(ids.index)
     report = ml.group_report(truth["label"], guesses, subgroup=truth["subgroup"])
     points = np.interp(report.worst, SCALES[number], (0, POINTS))
     return {

@@ -107,5 +107,6 @@ class Pairing(Translator):
         rows = first + (torch.rand(len(group), dtype=torch.double) * size).long()
         paired = (batch.z.cpu() != target) & (size > 0)
         moved = batch.x.clone()
-        moved[paired] = self.partners.x[rows[paired]].to(moved)
+        if paired.any():
+            moved[paired] = self.partners.x[rows[paired]].to(moved)
         return moved
