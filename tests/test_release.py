@@ -18,7 +18,7 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import modellens as ml
-from modellens import cli, translate
+from modellens import _storage, cli, translate
 from modellens.translate import GameSettings
 
 STORED = Path(__file__).parent / "stored/1"
@@ -307,3 +307,14 @@ def test_a_saved_model_on_a_frozen_backbone_predicts_what_it_did(left):
     chances = ml.load(folder / "frozen").probabilities(noise(32, 3).test)["cat"]
     # A frozen backbone computes in fewer bits where the CPU can.
     assert chances.tolist() == pytest.approx(expected["frozen"], abs=0.05)
+
+
+def test_a_saved_model_still_takes_features_in_bytes_as_it_did(tmp_path):
+    data = ml.GroupedData(torch.tensor([[0.2], [0.8]]), ["low", "high"])
+    settings = ml.Settings(steps=100, lr=0.3)
+    ml.fit(ml.models.linear(data), data, ml.ERM(), settings=settings).save(tmp_path)
+    saved = _storage.load(tmp_path / "model.safetensors", "model")
+    del saved["schema"], saved["answers"]  # which the release did not write
+    _storage.save(tmp_path / "model.safetensors", "model", saved)
+    x = torch.tensor([[51], [204]], dtype=torch.uint8)
+    assert ml.load(tmp_path).predict(x).tolist() == ["low", "high"]

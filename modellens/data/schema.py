@@ -23,6 +23,8 @@ class Schema:
     class_names: Names = ()
     feature_names: Names = ()
     extremes: tuple[float, float] | None = None
+    #: Release 0.1.0 divided all bytes by 255, so its models expect that of features.
+    divides_bytes: bool = False
 
     @classmethod
     def of(cls, data: GroupedData) -> "Schema":

@@ -136,10 +136,13 @@ class Run:
             A row for each input, and a column for each class. A pandas object keeps
             its index.
         """
-        outputs, columns = [], Schema.recall(self.model).feature_names
+        schema = Schema.recall(self.model)
+        outputs, columns = [], schema.feature_names
         if isinstance(inputs, pd.DataFrame) and columns:  # others may hold text
             inputs = inputs.iloc[:, column_order(column_names(inputs), columns)]
         for x in self._chunks(inputs):
+            if schema.divides_bytes and str(getattr(x, "dtype", "")).endswith("uint8"):
+                x = x / 255
             data = x if isinstance(x, GroupedData) else GroupedData(x, [0] * len(x))
             data = data.with_columns(columns)
             if data.x.shape[1:] != self.shape:
@@ -288,7 +291,7 @@ def _restore(model: nn.Module, saved: dict[str, Any], path: Path) -> None:
     # The first release saved no schema.
     extremes = (0.0, 1.0) if saved["takes_files"] else None
     usual = {"class_names": saved["class_names"], "extremes": extremes}
-    Schema(**saved.pop("schema", usual)).attach(model)
+    Schema(**saved.pop("schema", usual | {"divides_bytes": True})).attach(model)
 
 
 @torch.no_grad()
