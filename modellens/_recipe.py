@@ -1,5 +1,6 @@
 """A recipe: a method with the network and settings that suit a task."""
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
@@ -17,7 +18,8 @@ from modellens.training import Run, Settings
 from modellens.training.checkpoints import Keep
 from modellens.training.selection import Rule
 from modellens.training.trainer import Augment
-from modellens.translate import BackgroundSwap, GANSettings, Translator
+from modellens.translate import GANSettings, Translator
+from modellens.translate.masking import MaskTranslator
 
 
 @dataclass(frozen=True)
@@ -120,19 +122,22 @@ class Recipe:
         Returns:
             The trained model, with its history.
         """
-        run = fit(
-            self.network(task.train, seed=seed),
-            task.train,
-            self.method,
-            val=task.val,
-            settings=self.settings,
-            select=self.select,
-            seed=seed,
-            device=device,
-            on_check=on_check,
-            checkpoints=checkpoints,
-            augment=self.augment,
-        )
+        with warnings.catch_warnings():
+            if self.profile == "smoke":  # whose translators are not meant to work
+                warnings.filterwarnings("ignore", ".* translator's copies pass")
+            run = fit(
+                self.network(task.train, seed=seed),
+                task.train,
+                self.method,
+                val=task.val,
+                settings=self.settings,
+                select=self.select,
+                seed=seed,
+                device=device,
+                on_check=on_check,
+                checkpoints=checkpoints,
+                augment=self.augment,
+            )
         return replace(run, profile=self.profile)
 
     def _why_unused(self, path: Path) -> str | None:
@@ -190,7 +195,7 @@ def shrunk(part: Any, classifiers: Settings | None = None, **settings: int) -> A
             cuts = {"fits": 1, "inverse_penalties": value.inverse_penalties[:2]}
         elif isinstance(value, GANSettings):
             cuts = {"steps": 6}
-        elif isinstance(value, BackgroundSwap):
+        elif isinstance(value, MaskTranslator):
             cuts = {"patches": "colour"}
         elif isinstance(value, partial) and value.func is pretrained:
             kept = {k: v for k, v in value.keywords.items() if k != "size"}

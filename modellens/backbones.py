@@ -12,7 +12,7 @@ from modellens import _inference
 from modellens._digests import digest
 from modellens._runtime import Device, device_of, pick_device, seeded
 from modellens.data import downloads
-from modellens.data.features import FeatureCache
+from modellens.data.features import VECTORS, FeatureCache
 from modellens.data.inputs import Inputs
 
 #: The backbones that come from transformers, with their widths. The rest are timm's.
@@ -20,7 +20,7 @@ DINOV2 = {"dinov2-small": 384, "dinov2-base": 768}
 PATCH = 14  # the side of one of DINOv2's patches, in pixels
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
-Output = Literal["pooled", "tokens"] | int
+Output = Literal["pooled", "pooled+mean", "tokens"] | int
 
 
 class Backbone(nn.Module):
@@ -36,7 +36,8 @@ class Backbone(nn.Module):
             unless the network takes only one size.
         frozen: Whether its weights and statistics stay fixed.
         weights: Whether to download the pretrained weights, or start from random ones.
-        output: "pooled" gives a vector for each image, ``(n, width)``. "tokens" gives
+        output: "pooled" gives a vector for each image, ``(n, width)``, and
+            "pooled+mean" follows that with the mean of its patches. "tokens" gives
             ``(n, 1 + patches, width)``: the class token, or the mean patch in a network
             that has none, and then the patches, row by row. A number gives what that
             inner stage passes on: one of timm's feature maps, or a block of DINOv2.
@@ -177,16 +178,21 @@ class Backbone(nn.Module):
                 states = network(x, output_hidden_states=True).hidden_states
                 return {output: states[1:][output]}
             tokens = network(x).last_hidden_state
-            return {output: tokens, "pooled": tokens[:, 0]}
-        if output == "pooled":
+            pooled = tokens[:, 0]
+        elif output == "pooled":
             return {output: network(x)}
-        if isinstance(output, int):
+        elif isinstance(output, int):
             (stage,) = network.forward_intermediates(
                 x, indices=[output], stop_early=True, intermediates_only=True
             )
             return {output: stage}
-        last = network.forward_features(x)
-        return {output: _tokens(network, last), "pooled": network.forward_head(last)}
+        else:
+            last = network.forward_features(x)
+            tokens, pooled = _tokens(network, last), network.forward_head(last)
+        found: dict[Output, Tensor] = {"pooled": pooled}
+        if output != "pooled":
+            found["pooled+mean"] = torch.cat([pooled, tokens[:, 1:].mean(1)], dim=1)
+        return found | {"tokens": tokens} if output == "tokens" else found
 
     def _for_inference(self, device: torch.device, output: Output) -> Self:
         """Return the backbone on a device, in the form that runs fastest there."""
@@ -216,9 +222,10 @@ def resize(x: Tensor, size: tuple[int, ...]) -> Tensor:
 
 
 def _checked(output: Output) -> Output:
-    if output not in ("pooled", "tokens") and not isinstance(output, int):
+    if output not in (*VECTORS, "tokens") and not isinstance(output, int):
         raise ValueError(
-            f"Unknown output {output!r}. Choose pooled, tokens or a stage's number."
+            f"Unknown output {output!r}. Choose pooled, pooled+mean, tokens or a "
+            "stage's number."
         )
     return output
 

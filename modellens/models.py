@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from modellens._adapter import unwrapped
 from modellens._runtime import CPU, M, evaluating, seeded
-from modellens.backbones import Backbone
+from modellens.backbones import Backbone, Output
 from modellens.data import GroupedData
 
 __all__ = [
@@ -121,6 +121,7 @@ def pretrained(
     frozen: bool = False,
     hidden: int = 0,
     weights: bool = True,
+    mean_patch: bool = False,
     seed: int = 0,
 ) -> Classifier:
     """Build a classifier on a pretrained `Backbone`. Frozen features are standardised.
@@ -133,6 +134,8 @@ def pretrained(
         hidden: Adds a dense layer of this width to the encoder, for methods that must
             train an encoder when the backbone is frozen.
         weights: Whether to download the pretrained weights, or start from random ones.
+        mean_patch: Whether the mean of the patch tokens joins the pooled features. It
+            keeps textures that a transformer's class token leaves out.
         seed: Sets the first weights of everything else.
 
     Returns:
@@ -140,13 +143,16 @@ def pretrained(
     """
     _channels(data)
     with seeded(seed):
-        trunk = Backbone(backbone, size=size, frozen=frozen, weights=weights)
-        encoder = nn.Sequential(trunk)
+        output: Output = "pooled+mean" if mean_patch else "pooled"
+        trunk = Backbone(
+            backbone, size=size, frozen=frozen, weights=weights, output=output
+        )
+        encoder, width = nn.Sequential(trunk), trunk.width * (1 + mean_patch)
         if frozen:
-            encoder.append(nn.BatchNorm1d(trunk.width, affine=False))
+            encoder.append(nn.BatchNorm1d(width, affine=False))
         if hidden:
-            encoder.extend([nn.Linear(trunk.width, hidden), nn.ReLU()])
-        return Classifier(encoder, nn.Linear(hidden or trunk.width, data.n_classes))
+            encoder.extend([nn.Linear(width, hidden), nn.ReLU()])
+        return Classifier(encoder, nn.Linear(hidden or width, data.n_classes))
 
 
 @_rebuildable

@@ -9,7 +9,7 @@ import modellens as ml
 from modellens import _inference, backbones
 from modellens.backbones import Backbone
 from modellens.data import downloads, read_images
-from modellens.translate import swap
+from modellens.translate import masking
 
 small = partial(ml.models.pretrained, backbone="test_resnet", weights=False)
 FEW = ml.Settings(steps=6, checks=2, batch_size=16)
@@ -62,6 +62,8 @@ def test_the_cache_on_disk_tells_weights_sizes_and_images_apart(
     ("name", "size", "output", "shape"),
     [
         ("test_resnet", 64, "pooled", (96,)),
+        ("test_resnet", 64, "pooled+mean", (2 * 96,)),
+        ("dinov2-small", 42, "pooled+mean", (2 * 384,)),
         ("test_resnet", 64, "tokens", (1 + 2 * 2, 96)),
         ("test_resnet", 64, 2, (48, 8, 8)),
         ("test_vit", 160, "tokens", (1 + 10 * 10, 64)),
@@ -88,6 +90,16 @@ def test_encoding_gives_what_the_plain_module_does(
     assert encoded.shape == (5, *shape)
     assert plain.dtype == encoded.dtype == torch.float32
     assert (encoded - plain).norm() < error * plain.norm()
+
+
+def test_the_mean_patch_comes_from_the_pass_for_tokens(birds, seen):
+    backbone = Backbone("dinov2-small", size=28, frozen=True, weights=False)
+    x = birds.test.x.take(slice(3))
+    tokens = backbone.encode(x, "cpu", "tokens")[:]
+    both = backbone.encode(x, "cpu", "pooled+mean")[:]
+    expected = torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], dim=1)
+    assert torch.allclose(both, expected, atol=0.01)
+    assert sum(seen) == 3
 
 
 def test_encoding_on_several_threads_keeps_the_order_and_the_thread_count(birds):
@@ -118,7 +130,7 @@ def test_an_image_passes_once_for_both_its_features_and_its_mask(seen, monkeypat
     untrained = Backbone("dinov2-small", weights=False).network
     untrained.encoder.layer = untrained.encoder.layer[:1]
     monkeypatch.setattr(backbones, "_pretrained", lambda name: untrained)
-    monkeypatch.setattr(swap, "_dinov2", cache(swap._dinov2.__wrapped__))
+    monkeypatch.setattr(masking, "_dinov2", cache(masking._dinov2.__wrapped__))
     task = ml.data.waterbirds(profile="smoke")
     splits = {k: getattr(task, k).balanced(2) for k in ("train", "val", "test")}
     task = replace(task, **splits)

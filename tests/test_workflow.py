@@ -170,6 +170,7 @@ def test_the_search_passes_over_a_translator_that_changes_nothing(birds):
             return batch.x
 
     likely = [
+        ml.translate.Region(patches="colour"),  # finds a whole background, and is left
         Idle(),
         ml.translate.BackgroundSwap(patches="colour"),
         ml.translate.CycleGAN(),

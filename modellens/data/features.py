@@ -15,6 +15,9 @@ from modellens._digests import digest
 from modellens.data import downloads
 from modellens.data.inputs import Inputs, Kind
 
+#: The features that are one vector for each image, and so fit in memory.
+VECTORS = ("pooled", "pooled+mean")
+
 
 @dataclass(frozen=True)
 class FeatureCache:
@@ -41,7 +44,7 @@ class FeatureCache:
         found = [self.read(name) for name in names]
         missing = [i for i, features in enumerate(found) if features is None]
         for output, rows in (self.compute(flat[missing]) if missing else {}).items():
-            rows = rows if output == "pooled" else rows.half()
+            rows = rows if output in VECTORS else rows.half()
             for i, features in zip(missing, rows, strict=True):
                 if output == self.output:
                     found[i] = features
@@ -53,7 +56,7 @@ class FeatureCache:
     def encode(self, x: Inputs) -> Inputs:
         """Return the features of all inputs: pooled ones in memory, others on disk."""
         key = self.key, self.output
-        if self.output == "pooled":
+        if self.output in VECTORS:
             return x.encoded(key, partial(self, keep=x.on_disk))
 
         def store(images: Tensor) -> Tensor:

@@ -21,6 +21,7 @@ from modellens.training import Run, Trainer
 from modellens.training.run import Annotations
 from modellens.training.sampling import Sampling
 from modellens.translate import Counterparts, Translator
+from modellens.translate.checks import judge
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,8 @@ class Translating(Method):
 
         A frozen backbone gets one draw of random copies, so that it encodes them once.
         A ``Dataset`` that distorts its items counts as random too, since copies must
-        be made from the same draw as their originals.
+        be made from the same draw as their originals. Copies that lose their class, or
+        keep their subgroup, get a warning.
 
         Args:
             model: The network to start from, which stays as it is.
@@ -64,14 +66,16 @@ class Translating(Method):
         if not translator.fitted:
             translator.fit(data, seed=seed, device=device)
         translator.check_data(data)
+        encoding = trainer.encoding(model)
         varies = translator.random or not data.x.fixed
-        if varies and not trainer.encoding(model).cached:
+        if varies and not encoding.cached:
             if trainer.augment is None:
                 translator.prepare(data, device)
             objective = WithCopies(objective, translator)
         else:
             data = data if data.x.fixed else data.with_inputs(one_draw(data.x))
             data = data.with_copies(translator.stored(data, seed=seed, device=device))
+        judge(translator, data, encoding, seed).warn(translator, type(self).__name__)
         return trainer.train(model, data, objective, sampling)
 
 

@@ -7,6 +7,7 @@ from modellens.translate.cyclegan import CycleGAN
 from modellens.translate.dagan import DAGAN
 from modellens.translate.distortions import Distortions
 from modellens.translate.quality import TranslatorWarning, quality
+from modellens.translate.region import Region
 from modellens.translate.saving import load, save
 from modellens.translate.simple import Counterparts, Pairing
 from modellens.translate.stargan import StarGAN
@@ -23,6 +24,7 @@ __all__ = [
     "GANSettings",
     "GameSettings",
     "Pairing",
+    "Region",
     "StarGAN",
     "Translator",
     "TranslatorWarning",

@@ -14,7 +14,7 @@ from modellens.translate.base import Translator
 
 
 class TranslatorWarning(UserWarning):
-    """A translator ignores its input, or leaves it as it is."""
+    """A translator ignores its input, leaves it as it is, or destroys its class."""
 
 
 def quality(

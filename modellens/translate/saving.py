@@ -14,8 +14,8 @@ from modellens.translate.base import Translator
 def save(translator: Translator, file: PathLike) -> None:
     """Write a fitted translator to a file, such as ``translator.safetensors``.
 
-    The transplant and the swap hold pieces of their training images, and so do their
-    files. `Pairing` holds nothing else, and cannot be saved.
+    The transplant, the swap and the region translator hold pieces of their training
+    images, and so do their files. `Pairing` holds nothing else, and cannot be saved.
 
     Args:
         translator: The fitted translator.

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from modellens._names import check_name
-from modellens._runtime import send
+from modellens._runtime import generator, send
 from modellens.data import Batch, GroupedData
 from modellens.objectives.base import Losses, Step
 from modellens.translate.adversarial import (
@@ -23,6 +23,7 @@ from modellens.translate.adversarial import (
     adversarial_loss,
     domain_data,
 )
+from modellens.translate.marks import pixel_patches, plain_subgroup
 from modellens.translate.networks import Generator, discriminator
 
 Shade = Literal["light", "dark", "opaque"]
@@ -111,8 +112,8 @@ class Transplant(AdversarialTranslator):
     swap backgrounds. To add a mark, it borrows one from a random training image.
 
     Args:
-        plain: The subgroup without an overlay. By default, the one with the fewest
-            edges, since a mark adds edges whatever its shade.
+        plain: The subgroup without an overlay. By default, the one whose images show
+            least that the others lack.
         opaque: For marks of any colour that hide what they cover, such as stickers.
         settings: How to train.
     """
@@ -155,7 +156,8 @@ class Transplant(AdversarialTranslator):
             raise ValueError("The transplant needs a class with every subgroup in it.")
         images = [each.x[:] for each in datasets]
         if self.plain is None:
-            plain = int(torch.stack([_edges(x) for x in images]).argmin())
+            some = torch.randperm(len(images[0]), generator=generator(0, "plain"))[:40]
+            plain = plain_subgroup([pixel_patches(x[some]) for x in images])
         else:
             check_name("subgroup", self.plain, names)
             plain = names.index(self.plain)
@@ -256,8 +258,3 @@ class Transplant(AdversarialTranslator):
     def _removers(self) -> dict[int, TransplantNetworks]:
         trained = zip(self.domains, self.gans, strict=True)
         return {d.subgroups[1]: cast(TransplantNetworks, gan) for d, gan in trained}
-
-
-def _edges(x: Tensor) -> Tensor:
-    """Mean absolute difference between neighbouring pixels."""
-    return x.diff(dim=-1).abs().mean() + x.diff(dim=-2).abs().mean()

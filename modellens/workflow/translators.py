@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 
 import torch
-from torch import nn
 
 from modellens._names import Profile
 from modellens._recipe import Recipe, shrunk
-from modellens._runtime import Device
+from modellens._runtime import Device, pick_device
 from modellens.benchmarks.defaults import is_photographs
 from modellens.benchmarks.lesions import opaque_transplant
 from modellens.data import GroupedData
+from modellens.encoding import Encoding
 from modellens.methods import Balanced, fit
 from modellens.metrics import logits
 from modellens.training.checkpoints import Checkpoints
@@ -18,13 +18,17 @@ from modellens.translate import (
     BackgroundSwap,
     CycleGAN,
     Pairing,
+    Region,
     StarGAN,
     Translator,
     Transplant,
+    checks,
 )
 
 #: A translator with this score ends the search.
 CONVINCING = 0.8
+#: A region that covers more of an image is its background, which the swap suits better.
+LARGEST_MARK = 0.3
 #: With more subgroups than this, learned translators take too long to try unasked.
 MOST_SUBGROUPS = 5
 
@@ -36,6 +40,8 @@ class Tried:
     translator: Translator
     #: The share that pass, in the least convincing direction. ``None`` if not judged.
     score: float | None = None
+    #: Whether the copies keep their class, as far as a small sample can tell.
+    keeps_class: bool = True
 
 
 def candidates(train: GroupedData, profile: Profile) -> list[Translator]:
@@ -49,7 +55,7 @@ def candidates(train: GroupedData, profile: Profile) -> list[Translator]:
     general = CycleGAN(cycle=5.0) if train.n_subgroups == 2 else StarGAN()
     found: list[Translator] = [Transplant(), general]
     if is_photographs(train):
-        found = [opaque_transplant(), BackgroundSwap(), general]
+        found = [Region(), BackgroundSwap(), opaque_transplant(), general]
     return list(map(shrunk, found)) if profile == "smoke" else found
 
 
@@ -65,6 +71,7 @@ def search(
     """Fit translators until one convinces a judge. Return those tried, the best first.
 
     The judge is a classifier of subgroups, with the network and settings of a recipe.
+    A translator whose copies lose their class comes last, however well they pass.
     """
     tried, judge = [], None
     for number, translator in enumerate(translators):
@@ -73,6 +80,8 @@ def search(
             translator.fit(train, seed=seed, device=device, checkpoints=stages)
         if len(translators) == 1:
             return [Tried(translator)]
+        if isinstance(translator, Region) and translator.coverage > LARGEST_MARK:
+            continue
         if judge is None:
             swapped = GroupedData(
                 train.x, train.z, train.y, class_names=range(train.n_subgroups)
@@ -81,24 +90,23 @@ def search(
             judge = fit(
                 model, swapped, Balanced(), settings=settings, seed=seed, device=device
             ).model
-        score = _score(translator, judge, val.balanced(50, seed=seed), seed, device)
-        tried.append(Tried(translator, score))
-        if score >= CONVINCING:
+        encoding = Encoding(judge, pick_device(device))
+        tried.append(_try(translator, encoding, val.balanced(50, seed=seed), seed))
+        if tried[-1].keeps_class and (tried[-1].score or 0) >= CONVINCING:
             break
-    return sorted(tried, key=lambda each: -(each.score or 0))
+    return sorted(tried, key=lambda each: (not each.keeps_class, -(each.score or 0)))
 
 
-def _score(
-    translator: Translator,
-    judge: nn.Module,
-    data: GroupedData,
-    seed: int,
-    device: Device,
-) -> float:
-    copies, shares = translator.copies(data, seed=seed, device=device), []
+def _try(
+    translator: Translator, judge: Encoding, data: GroupedData, seed: int
+) -> Tried:
+    stored = translator.stored(data, seed=seed, device=judge.device)
+    data, shares = data.with_copies(stored), []
+    copies = judge.inputs(stored)[:]
     for target in range(data.n_subgroups):
         if (others := data.z != target).any():
             moved = data[others].with_inputs(copies[others, target])
-            verdicts = logits(judge, moved, device=device).argmax(1)
+            verdicts = logits(judge.rest(), moved, device=judge.device).argmax(1)
             shares.append((verdicts == target).float().mean())
-    return float(torch.stack(shares).min())
+    keeps_class = checks.judge(translator, data, judge, seed).keeps_class
+    return Tried(translator, float(torch.stack(shares).min()), keeps_class)

@@ -1,0 +1,139 @@
+"""Translating without a generator: find where the subgroup lives, and replace that.
+
+It is this project's own, and in neither paper.
+"""
+
+from functools import cache
+from typing import Literal, get_args
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from modellens._names import check_name
+from modellens.backbones import PATCH, Backbone
+from modellens.data import Batch, GroupedData
+from modellens.translate.base import Translator
+
+Patches = Literal["dinov2", "colour"]
+GRID = 12  # patches a side
+ROUNDS = 4
+
+
+class MaskTranslator(Translator):
+    """Cuts and pastes through masks, which a linear regression on patch tokens draws.
+
+    It sees no given mask. A subclass makes a first guess at where the subgroup lives,
+    `fit_mask` improves on that, and the subclass's ``forward`` pastes.
+
+    Args:
+        patches: What describes a patch of an image.
+    """
+
+    random = True
+    weights: Tensor
+
+    def __init__(self, patches: Patches) -> None:
+        super().__init__()
+        check_name("patches", patches, get_args(Patches))
+        self.patches = patches
+        self.register_buffer("weights", torch.zeros(0))
+
+    def prepare(self, data: GroupedData, device: torch.device) -> None:
+        """Encode the images, so that a classifier on DINOv2 shares the same pass.
+
+        Args:
+            data: The images that are about to be translated.
+            device: Where to run DINOv2.
+        """
+        if self.patches == "dinov2" and data.x.fixed:
+            _dinov2(device).encode(data.x, device)
+
+    def move(self, batch: Batch, target: int) -> Tensor:
+        """Translate a batch to one subgroup.
+
+        Args:
+            batch: The examples.
+            target: The subgroup's code.
+
+        Returns:
+            The translated images.
+        """
+        return self.forward(batch)[:, target]
+
+    def _describe(self, x: Tensor) -> Tensor:
+        """Return ``(n, patches, features)``, with a constant for the intercept."""
+        if self.patches == "dinov2":
+            tokens = _dinov2(x.device).cache(x.device)(x)
+            features = tokens[:, 1:].to(x.device)
+        else:
+            features = 20 * F.interpolate(x, GRID, mode="bilinear", antialias=True)
+            features = features.flatten(2).mT
+        return F.pad(features, (0, 1), value=10.0)
+
+    def _describe_all(self, x: Tensor, device: torch.device) -> Tensor:
+        """Describe the images that fitting learns from, and cache their tokens."""
+        self.prepare(GroupedData(x, torch.zeros(len(x))), device)
+        return torch.cat(
+            [self._describe(part.to(device)).cpu() for part in x.split(32)]
+        )
+
+
+@cache
+def _dinov2(device: torch.device) -> Backbone:
+    backbone = Backbone("dinov2-small", size=PATCH * GRID, frozen=True, output="tokens")
+    return backbone.to(device)
+
+
+def fit_mask(
+    features: Tensor,
+    inside: Tensor,
+    outside: Tensor,
+    thresholds: tuple[float, float],
+    eligible: Tensor | bool = True,
+) -> Tensor:
+    """Fit a ridge regression to a guess at some masks, and then to its own answers.
+
+    Refitting frees it from the errors of the guess, since those are what a linear
+    function of a patch cannot explain. Inside and outside carry equal weight.
+
+    Args:
+        features: Of every patch of every image, ``(patches, features)``.
+        inside: The patches that are guessed to be in the mask. Their target is 1.
+        outside: Those guessed not to be. Their target is 0, and the rest are left out.
+        thresholds: The scores up to which a patch is next taken to be outside, and
+            above which inside.
+        eligible: The patches that may ever be inside.
+    """
+    low, high = thresholds
+    for _ in range(ROUNDS):
+        a, b = features[inside], features[outside]
+        moments = (a.T @ a / len(a) + b.T @ b / len(b)) / 2
+        weights = torch.linalg.solve(moments + torch.eye(len(moments)), a.mean(0) / 2)
+        scores = features @ weights * eligible
+        inside, outside = scores > high, scores <= low
+        if not (inside.any() and outside.any()):
+            break
+    return weights
+
+
+def draw_mask(features: Tensor, weights: Tensor, threshold: float, x: Tensor) -> Tensor:
+    """Return where patches score above a threshold, with soft edges, at x's size."""
+    scores = (features @ weights.to(features)).view(-1, 1, GRID, GRID)
+    scores = F.interpolate(scores, x.shape[-2:], mode="bicubic")
+    return (0.5 + 10 * (scores - threshold)).clamp(0, 1)
+
+
+def paint_out(x: Tensor, mask: Tensor) -> Tensor:
+    """Fill what a mask covers, and a margin, with the colours that surround it."""
+    known = 1 - F.max_pool2d(mask, 7, stride=1, padding=3)
+    fill = x.mean((2, 3), keepdim=True).expand_as(x)
+    for cells in (2, 4, 8, 16):  # finer averages win, where they have pixels to go by
+        total, weight = (
+            F.interpolate(
+                F.adaptive_avg_pool2d(v, cells), x.shape[-2:], mode="bilinear"
+            )
+            for v in (x * known, known)
+        )
+        fill = (total + 0.05 * fill) / (weight + 0.05)
+    return torch.lerp(fill, x, known)

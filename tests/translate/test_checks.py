@@ -1,0 +1,78 @@
+import warnings
+
+import pytest
+import torch
+
+import modellens as ml
+from modellens.encoding import Encoding
+from modellens.translate import Translator, TranslatorWarning, checks
+from modellens.workflow import translators
+
+FEW = ml.Settings(steps=30, lr=0.1, checks=1)
+
+
+class Edit(Translator):
+    """The first feature is the class's, and the second the subgroup's."""
+
+    def __init__(self, name, moves=True, keeps=1.0, random=False):
+        super().__init__()
+        self.name, self.moves, self.keeps, self.random = name, moves, keeps, random
+
+    def move(self, batch, target):
+        x = batch.x * torch.tensor([self.keeps, 1.0])
+        if self.moves:
+            x[:, 1] += 8 * (target - batch.z)
+        return x
+
+
+def data(sizes=(200, 200, 200, 200)):
+    group = torch.arange(4).repeat_interleave(torch.tensor(sizes))
+    y, z = group // 2, group % 2
+    noise = torch.randn(len(y), 2, generator=torch.Generator().manual_seed(0))
+    return ml.GroupedData(noise + torch.stack([3 * y - 1.5, 8 * z], 1), y, z)
+
+
+def fit(translator, train, method=ml.CAMEL):
+    ml.fit(ml.models.linear(train), train, method(translator), settings=FEW)
+
+
+@pytest.mark.parametrize("sizes", [(200,) * 4, (400, 40, 100, 0), (200, 0, 0, 200)])
+def test_a_sound_translator_passes_even_where_a_group_is_empty(sizes):
+    with warnings.catch_warnings(action="error", category=TranslatorWarning):
+        fit(Edit("sound"), data(sizes))
+        if sizes[1]:  # pairing needs a class with both subgroups
+            fit(ml.translate.Pairing(), data(sizes))
+
+
+@pytest.mark.parametrize("random", [False, True])
+@pytest.mark.parametrize("method", [ml.CAMEL, ml.Augmented])
+def test_fit_warns_of_copies_that_lose_their_class(method, random):
+    message = f"{method.__name__}: the eraser translator's copies keep only"
+    with pytest.warns(TranslatorWarning, match=message):
+        fit(Edit("eraser", keeps=0.0, random=random), data((400, 40, 100, 0)), method)
+
+
+def test_fit_warns_of_copies_that_keep_their_subgroup():
+    with pytest.warns(TranslatorWarning, match="new subgroup 0% of the time"):
+        fit(Edit("idle", moves=False), data())
+
+
+def test_the_figures_of_a_verdict():
+    def judge(train, **options):
+        encoding = Encoding(ml.models.linear(train), torch.device("cpu"))
+        return checks.judge(Edit("", **options).fit(train), train, encoding, 0)
+
+    assert judge(data()).passing == 1
+    assert judge(data()).kept == pytest.approx(1, abs=0.01)
+    assert judge(data(), keeps=-1.0).kept == pytest.approx(-1, abs=0.02)
+    assert judge(data((5,) * 4), keeps=0.0) == checks.Verdict(None, None)
+
+
+def test_the_search_passes_over_a_convincing_translator_that_destroys_the_class():
+    likely = [Edit("eraser", keeps=0.0), Edit("sound"), Edit("never tried")]
+    judging = ml.Recipe(ml.ERM(), ml.Settings(steps=200, lr=0.1), ml.models.linear)
+    tried = translators.search(likely, data(), data(), judging, 0, None, None)
+    assert [(t.translator.name, round(t.score), t.keeps_class) for t in tried] == [
+        ("sound", 1, True),
+        ("eraser", 1, False),
+    ]
