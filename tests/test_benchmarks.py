@@ -152,3 +152,11 @@ def test_short_goes_by_the_profile_and_not_by_the_number_of_steps(digits):
     short = ml.studies.short(quick.vary(steps=1000, weight_decay=0.2)).settings
     assert (short.steps, short.weight_decay) == (500, 0.4)
     assert ml.studies.short(paper.vary(steps=2500)).settings.steps == 2500
+
+
+def test_recipes_for_real_patches_are_the_winners_by_their_lower_auroc():
+    recipes = ml.recipes(ml.data.isic(profile="smoke"), profile="quick")
+    for name, tried in ml.results.load("isic-tuning").groupby("method"):
+        means = tried.groupby("recipe")[["plain_auroc", "pasted_auroc"]].mean()
+        assert set(tried["split"]) == {"val"}
+        assert recipes[name].key == means.min(axis=1).idxmax()

@@ -61,6 +61,7 @@ def test_stored_runs_are_those_that_the_study_would_repeat(name, monkeypatch):
         "waterbirds",
         "bird_transfer",
         "skin_lesions",
+        "isic",
         "celeba",
         "celeba_transfer",
     ]:

@@ -46,11 +46,11 @@ camel:
 
   - &lesions
     item: Table 6
-    what: $name, selected by the worst group
+    what: $name, selected by the worst group. Our CAMEL has the region translator
     theirs: setting == 'selected_by_robust_acc' and metric == '$metric' and method == '{}'
-    study: skin-lesions
+    study: isic
     ours: selection == 'worst-group' and method == '{}'
-    methods: *three
+    methods: {<<: *three, CAMEL: camel-region}
     each:
       - {name: Worst group, metric: robust_acc}
       - {name: AUROC, metric: auroc, figure: auroc}
@@ -65,7 +65,7 @@ camel:
 
   - <<: *lesions
     item: Table 10
-    what: $name, selected by AUROC
+    what: $name, selected by AUROC. The same translator
     theirs: setting == 'selected_by_auroc' and metric == '$metric' and method == '{}'
     ours: selection == 'auroc' and method == '{}'
 

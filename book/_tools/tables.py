@@ -135,17 +135,33 @@ def photographs() -> Rows:
     return rows
 
 
+def real_patches() -> Rows:
+    """The probe on real patches, over the four folds."""
+    columns = {
+        "sensitivity": "Cancers caught",
+        "pasted": "With a patch",
+        "pasted_specificity": "Benign lesions passed, with a patch",
+        "plain_auroc": "AUROC without patches",
+    }
+    runs = ml.results.load("isic").query("selection == 'worst-group'")
+    return [
+        {"Method": f"`{name}`"} | {v: with_spread(each[k]) for k, v in columns.items()}
+        for name, each in runs.groupby("method", sort=False)
+    ]
+
+
 def highlights() -> Rows:
     """One line for each main result, for the README."""
     load = ml.results.load
     colours = load("colored-mnist").query("dataset == 'colored-mnist-odd-even'")
     birds = load("waterbirds").query("backbone == 'dinov2-small'")
-    lesions = load("skin-lesions").query("selection == 'worst-group'")
+    lesions = load("isic").query("selection == 'worst-group'")
+    lesions = lesions.eval("lost = sensitivity - pasted")
     unlabelled = load("zigzag-transfer")
 
     def row(task: str, runs: pd.DataFrame, figure: str, best: str) -> dict[str, str]:
         scores = {name: with_spread(v) for name, v in runs.groupby("method")[figure]}
-        names = {"worst": "worst group", "pasted": "sensitivity"}
+        names = {"worst": "worst group", "lost": "sensitivity lost to it"}
         return {
             "Task": task,
             "In %": names.get(figure, figure),
@@ -159,7 +175,7 @@ def highlights() -> Rows:
         row("The same, with no subgroup labels", unlabelled, "worst", "tofu-camel"),
         row("Coloured digits, with none (at most 75)", colours, "average", "tofu"),
         row("A sample of Waterbirds", birds, "worst", "camel"),
-        row("Skin cancers beside a drawn patch", lesions, "pasted", "camel"),
+        row("Skin cancers beside a real patch", lesions, "lost", "camel-region"),
     ]
 
 
@@ -200,7 +216,7 @@ def explorer() -> str:
 TABLES: dict[str, Callable[..., Rows]] = {
     **{
         each.__name__: each
-        for each in (highlights, groups, transfer, photographs, studies)
+        for each in (highlights, groups, transfer, photographs, real_patches, studies)
     },
     **{name: partial(options, name) for name in ("audit", "patch", "compare", "study")},
 }

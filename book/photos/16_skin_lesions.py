@@ -3,24 +3,27 @@
 #
 # **What if the group on which a model fails has no examples at all?**
 #
-# You will meet a model that looks good in every group that can be measured, and is
-# dangerous in the one that cannot. You will build that group yourself, patch the model,
-# and compare two ways to choose a checkpoint.
+# You will meet models that look alike in every group that can be measured, and differ
+# widely in the one that cannot. You will build that group yourself, patch the model,
+# and see how a translator that destroys the diagnosis is caught.
 #
-# > **This is no clinical tool.** The patches are drawn, the images are tiny, and
-# > nothing here has been validated on patients. Do not use it to judge anybody's skin.
+# > **This is no clinical tool.** The images are small, the models miss many cancers,
+# > and nothing here has been validated on patients. Do not use it on anybody's skin.
 #
 # You need chapters [5](../patching/05_translating_between_subgroups.ipynb) and
-# [6](../patching/06_camel.ipynb). The chapter takes about three minutes on two CPU
-# cores. It **downloads** ResNet-18 (47 MB). You have to [get the images
-# yourself](../reference/data.md), and the next cells stop if they are absent.
+# [6](../patching/06_camel.ipynb). The chapter **downloads** [the
+# images](../reference/data.md) (40 MB) and DINOv2-small (88 MB). A first run passes
+# about 5,000 images through that backbone, which takes five to ten minutes on two CPU
+# cores. Later runs find their features in the cache.
 
 # %% tags=["parameters"]
 profile = "quick"  # or "smoke", for a test; or "paper", for a GPU
 seed = 0
 device = "auto"
 specificity = 0.8  # the share of benign lesions that the test must pass
-rerun = False  # True repeats the stored three-seed study, in about 10 minutes
+rerun = (
+    False  # True repeats the stored study of four folds, in about half an hour
+)
 
 # %%
 import warnings
@@ -28,13 +31,11 @@ import warnings
 import modellens as ml
 import pandas as pd
 import torch
+from scipy.stats import binomtest
 
-task = ml.data.skin_lesions(profile=profile)
-images = len(task.train)  # the claims are for the sample that this page shows
-claim = ml.notebook.start(
-    globals(), profile="quick", specificity=0.8, images=2201
-)
-book, common = ml.recipes(task), {"seed": seed, "device": device}
+task = ml.data.isic(profile=profile)
+claim = ml.notebook.start(globals(), profile="quick", specificity=0.8, seed=0)
+recipes, common = ml.recipes(task), {"seed": seed, "device": device}
 warnings.filterwarnings("ignore", "These groups have no examples")  # we know
 task
 
@@ -42,13 +43,14 @@ task
 # ## An empty group
 #
 # A *lesion* is a mark on the skin. It is *benign* if it is harmless, and *malignant* if
-# it is a cancer or on the way to one. In the ISIC archive, which CAMEL's paper uses,
-# one study photographed children's moles beside a coloured sticking patch. All of those
-# moles were benign. So nearly half the benign images show a patch, and no malignant
-# image does.
+# it is a cancer. In the ISIC archive, which CAMEL's paper uses, one study photographed
+# children's moles beside a coloured sticking patch. Those moles were benign, so the
+# patch predicts the diagnosis without having anything to do with it. That is a spurious
+# correlation, and an extreme one: the group of malignant lesions with a patch is empty.
 #
-# This page was run on a **stand-in**: real lesions from HAM10000, with patches that the
-# package draws on 48% of the benign ones. There are only three rows to show.
+# Our images are a **sample** of that archive, the training set of its 2018 challenge.
+# The patches are real, but only 9% of the benign images have one, against 48% in the
+# paper's data. There are three rows to show.
 
 # %% tags=["shows-data"]
 ml.plots.show(
@@ -57,36 +59,78 @@ ml.plots.show(
 )
 
 # %% [markdown]
-# As in [chapter 15](15_waterbirds.ipynb), we train a linear head on a frozen backbone,
-# here ResNet-18. The report shows a dash for the empty group. It is missing, which is
-# neither 0% nor 100%.
+# ## A translator that learns from benign images
+#
+# We will need to show the model what the data never does, a cancer beside a patch. The
+# benign class has both subgroups, so a translator can learn from it what a patch is.
+# The paper trains a CycleGAN for that. We use a **variant** of our own that needs no
+# generator, the *region translator*.
+#
+# DINOv2 describes each of 144 squares of an image by a vector, called a *token*. A
+# token on a patch resembles tokens of other images with a patch, and no token of an
+# image without one. The translator takes the tenth of each image for which that is most
+# true as a first guess. It fits a linear regression to the guess, and then refits it on
+# its own answers, which yields a mask for any image. To remove a patch, it fills the
+# mask with the colours around it. To add one, it pastes that of a training image.
+#
+# It adds patches to malignant lesions too, which the paper does not. That assumes that
+# a patch does not change a diagnosis, which we know and the data cannot tell us.
 
 # %%
-runs = {
-    k: book[k].fit(task, **common)
-    for k in ("erm", "balanced", "group-dro", "dfr")
+region = recipes["camel-region"].translator.fit(task.train, **common)
+
+# %% tags=["shows-data"]
+sample = task.val.balanced(3, seed=seed)[1:]
+other = torch.arange(len(sample)), 1 - sample.z
+ml.plots.show(
+    ml.plots.image_rows(
+        {
+            "original": sample.x[:],
+            "copy": region.copies(sample, **common)[other],
+        },
+        captions={"copy": sample.labels},
+    ),
+    alt="Eight lesions and their copies in the other subgroup. Three lose their patch, "
+    "and the other five, benign and malignant, gain one. The lesions stay as they are.",
+)
+
+# %% [markdown]
+# Now we train six models. As in [chapter 15](15_waterbirds.ipynb), each is a linear
+# head on the frozen backbone. `erm-region` is plain augmentation: it sees the same
+# copies as CAMEL, as further training examples, and has no consistency loss. The report
+# shows a dash for the empty group. It is missing, which is neither 0% nor 100%.
+
+# %%
+patched = {
+    name: recipes[name].vary(translator=region).fit(task, **common)
+    for name in ("erm-region", "camel-region")
 }
+baselines = ("erm", "balanced", "group-dro", "dfr")
+runs = {name: recipes[name].fit(task, **common) for name in baselines} | patched
 ml.evaluate(runs["erm"].model, task.test, device=device)
 
 # %% [markdown]
-# Nothing here is alarming. The **AUROC** is the chance that a random malignant image
-# scores higher than a random benign one, and 0.9 would please many a reviewer. The only
-# clue is that benign lesions are *easier* with a patch. A patch says nothing about
-# skin.
+# The **AUROC** is the chance that a random malignant image scores higher than a random
+# benign one. The report's only clue to a fault is that benign lesions are *easier* with
+# a patch. That could be innocent, since children's moles are easy anyway.
 #
 # ## Build the missing group
 #
 # One day a clinic will put a patch beside a melanoma. We need not wait for that day: we
-# can paste patches on the malignant test images. That is a **probe**.
+# can paste patches on the malignant test images. That is a **probe**. It has to share
+# nothing with the translator, or a model could pass by knowing the look of its own
+# training copies. So it takes its patches from test images, and cuts them out by their
+# colour.
 #
 # A screening test is judged at a threshold. Its **specificity** is the share of benign
 # lesions that it passes, and its **sensitivity** the share of malignant ones that it
-# catches. We set each model's threshold for 80% specificity on validation data, so that
-# none can buy sensitivity by raising more alarms.
+# catches. We set each model's threshold for 80% specificity on the validation images
+# without a patch, so that none can buy sensitivity by raising more alarms.
 
 # %%
 malignant = task.test.where(label="malignant")
-pasted = ml.data.with_patches(malignant)
+pasted = ml.data.with_real_patches(malignant, donors=task.test)
+plain_val = task.val.where(subgroup="no patch")
 
 
 def score(model, data):
@@ -94,89 +138,69 @@ def score(model, data):
     return logits[:, 1] - logits[:, 0]
 
 
-def sensitivity(model, data):
-    benign = score(model, task.val.where(label="benign"))
-    threshold = benign.quantile(specificity)
-    return (score(model, data) > threshold).float().mean().item()
+def caught(model, data):
+    benign = score(model, plain_val.where(label="benign"))
+    return score(model, data) > benign.quantile(specificity)
 
+
+# %% [markdown]
+# `patch_probe` does the same. It also pastes patches on the benign lesions, because a
+# model could catch every patched cancer simply by taking a patch for a sign of one.
 
 # %%
-def probe(names):
-    options = {"specificity": specificity, "device": device}
-    rows = {
-        k: ml.metrics.patch_probe(runs[k].model, task.val, task.test, **options)
-        for k in names
+options = {"specificity": specificity, "donors": task.test, "device": device}
+table = pd.DataFrame(
+    {
+        name: ml.metrics.patch_probe(run.model, plain_val, task.test, **options)
+        for name, run in runs.items()
     }
-    return pd.DataFrame(rows).T.eval("lost = sensitivity - pasted")
-
-
-table = probe(runs)
-(100 * table).round(1)
+).T.eval("lost = sensitivity - pasted")
+shown = ["sensitivity", "pasted", "lost", "pasted_specificity", "plain_auroc"]
+(100 * table[shown]).round(1)
 
 # %% tags=["nbval-check-output"]
-ours = sensitivity(runs["erm"].model, pasted)
-claim("Our probe equals the package's", ours - table["pasted"]["erm"], 0, 0)
-claim("ERM's sensitivity", table["sensitivity"]["erm"], 0.8, 0.97)
-claim("It loses most of that to a patch", table["lost"]["erm"], 0.45, 0.85)
-claim("Every baseline loses much", table["lost"].min(), 0.25, 0.7)
-
-# %% [markdown]
-# With a patch in the picture, ERM misses most of the cancers that it would have caught.
-# GroupDRO helps a little, and balancing and DFR not at all. To weigh a group, they need
-# examples of it. "A patch means benign" has no counter-example in any split.
-#
-# `plain_auroc` is the AUROC on images without a patch. It is lower than the one in the
-# report, because the shortcut flatters that one.
-#
-# ## Translators that learn from benign images
-#
-# The benign class has both subgroups, so a translator can learn from it. The paper
-# trains a CycleGAN on benign images and translates only those. Malignant images are
-# their own copies, and add nothing to the consistency loss.
-#
-# We also try a **variant**. An *opaque* transplant learns from the same benign images
-# which pixels are patch, and lifts those off. It then pastes them on any image,
-# malignant ones included. This assumes that a patch does not change a diagnosis, which
-# we know and the data does not. Look at the last two columns.
-
-# %%
-translators = {
-    name: book[name].translator.fit(task.train, **common)
-    for name in ("camel-cyclegan", "camel")
-}
-
-# %% tags=["shows-data"]
-sample = task.val.balanced(4, seed=seed)[2:10]
-other = torch.arange(len(sample)), 1 - sample.z
-rows = {t.name: t.copies(sample, **common)[other] for t in translators.values()}
-ml.plots.show(
-    ml.plots.image_rows(
-        {"original": sample.x[:], **rows},
-        captions={"transplant": sample.labels},
-    ),
-    alt="Eight lesions and their copies in the other subgroup. The CycleGAN leaves "
-    "malignant ones alone. The transplant gives them a patch.",
+ours = caught(runs["erm"].model, pasted).float().mean()
+claim(
+    "Our probe equals the package's", ours - table["pasted"]["erm"], -1e-6, 1e-6
 )
+claim("ERM's sensitivity", table["sensitivity"]["erm"], 0.5, 0.7)
+claim("What it loses to a patch", table["lost"]["erm"], 0.04, 0.2)
+claim("Balancing loses more", table["lost"]["balanced"], 0.18, 0.4)
+claim("DFR loses most", table["lost"]["dfr"], 0.4, 0.65)
+claim("CAMEL loses little", table["lost"]["camel-region"], -0.04, 0.05)
 
 # %% [markdown]
-# The CycleGAN greys a patch over, and hardly ever adds one, for the reason of chapter
-# 5. It leaves the malignant images as they are. The transplant takes a patch off, but
-# for its rim, and lays a real one on any image. Now we train on those copies. In the
-# figure, a long line is a model that a patch can fool.
+# Without a patch, the six models catch about as many cancers. With one, ERM misses some
+# that it had caught, and balancing and DFR miss far more. Both
+# give the small group with a patch a third of the weight, and "a patch means benign" is
+# the easiest way to get that group right. Reweighting can only stress counter-examples
+# that exist, and this rule has none in any split.
+#
+# One fold has only about a hundred cancers, so each figure above is uncertain by ten
+# points. The **stored** study therefore cross-validates: each of four folds is the test
+# data in turn, with one seed. The figure pools their cancers, and its bars are 95%
+# Wilson intervals.
 
 # %%
-for name in translators:
-    runs[name] = book[name].fit(task, **common)
-table = probe(runs)
+if rerun:
+    study = ml.studies.run("isic", profile=profile, device=device)
+else:
+    study = ml.results.load("isic")
+folds = study.query("selection == 'worst-group'").groupby("method", sort=False)
 
-figure, ax = ml.plots.new_figure()
-for name, row in table.iterrows():
-    ends = 100 * row[["sensitivity", "pasted"]]
-    ax.plot(ends, [name] * 2, color=ml.plots.colour(name))
-    ax.plot(
-        ends["sensitivity"], name, "o", color=ml.plots.colour(name), mfc="w"
-    )
-    ax.plot(ends["pasted"], name, "o", color=ml.plots.colour(name))
+figure, ax = ml.plots.new_figure(height=3.4)
+for row, (name, each) in enumerate(folds):
+    cancers = int(each["cancers"].sum())
+    for column, shift, fill in (
+        ("sensitivity", -0.15, "w"),
+        ("pasted", 0.15, None),
+    ):
+        hits = round((each[column] * each["cancers"]).sum())
+        low, high = binomtest(hits, cancers).proportion_ci(method="wilson")
+        style = {"color": ml.plots.colour(name), "mfc": fill}
+        ax.plot([100 * low, 100 * high], [row + shift] * 2, **style)
+        ax.plot(100 * hits / cancers, row + shift, "o", **style)
+ax.set_yticks(range(len(folds)), [name for name, _ in folds])
 ax.set(
     xlabel="Sensitivity, %: without a patch (hollow) and with one (solid)",
     xlim=(0, 100),
@@ -184,116 +208,184 @@ ax.set(
 ax.invert_yaxis()
 ml.plots.show(
     figure,
-    alt="A line for each method, from its sensitivity without a patch to that with "
-    "one. All are long but that of CAMEL with the transplant.",
+    alt="Two intervals for each method. Without a patch all lie near 60%. With one, "
+    "ERM falls to about 50, balancing to 35 and DFR to 9. The two methods with copies "
+    "stay near 60, and GroupDRO rises a little.",
 )
 
+# %%
+stored = folds[[*set(shown) - {"lost"}]].mean()
+stored = stored.eval("lost = sensitivity - pasted")[shown]
+(100 * stored).round(1)
+
 # %% tags=["nbval-check-output"]
-lost, auroc = table["lost"] / table["lost"]["erm"], table["plain_auroc"]
-claim("CAMEL's loss, as a share of ERM's", lost["camel"], 0, 0.5)
-claim("With the CycleGAN", lost["camel-cyclegan"], 0.4, 0.95)
-claim("AUROC without patches holds", auroc["camel"] - auroc["erm"], -0.01, 0.04)
+share = stored["lost"] / stored["lost"]["erm"]
+auroc, passed = stored["plain_auroc"], stored["pasted_specificity"]
+claim(
+    "Stored: CAMEL's loss, as a share of ERM's", share["camel-region"], 0, 0.33
+)
+claim("Stored: plain augmentation's", share["erm-region"], 0, 0.33)
+claim(
+    "Stored: CAMEL's AUROC holds",
+    auroc["camel-region"] - auroc["erm"],
+    -0.01,
+    0.03,
+)
+claim("Stored: so does its specificity", passed["camel-region"], 0.78, 0.83)
+claim("Stored: GroupDRO's does not", passed["group-dro"], 0.65, 0.75)
 
 # %% [markdown]
-# With the transplant, most of the loss is gone, and the model tells patch-free lesions
-# apart no worse than before. The paper's way, with a small CycleGAN and no malignant
-# copies, does little more than GroupDRO.
+# With the copies, a patch hardly matters either way, and the models tell patch-free
+# lesions apart no worse than before. Plain augmentation does about as well as CAMEL, so
+# the gain here is the translator's, and we cannot credit it to the consistency loss.
 #
-# CAMEL's hollow dot lies a little to the left of ERM's. That is not a loss of skill.
-# ERM passes every benign lesion that has a patch for free, which lets it set a lower
-# threshold for the same specificity.
+# GroupDRO seems to do best of all, since it catches *more* cancers beside a patch. Its
+# specificity shows why: a pasted patch makes it raise more false alarms too. So it is
+# not indifferent to the patch either, which a probe of the cancers alone would have
+# hidden. Every method's settings were chosen with such a probe on validation data, and
+# under most of its other settings GroupDRO lost cancers there as ERM does.
 #
-# The paper's Figure 1 looks at this with Grad-CAM. Each map shows the evidence
-# for "benign" in a malignant image with a pasted patch. Under each is the answer.
+# ## Where does the model look?
+#
+# The paper's Figure 1 asks this with Grad-CAM. Each map shows the evidence for "benign"
+# in a malignant image with a pasted patch, and under it is the verdict at the
+# threshold.
 
 # %%
-probed = pasted[:64]
+probed = pasted[:32]
 maps = {
     name: ml.metrics.grad_cam(runs[name].model, probed.x[:], target=0)
-    for name in ("erm", "camel")
+    for name in ("erm", "balanced", "camel-region")
 }
 
 # %% tags=["shows-data"]
-answers = {k: runs[k].predict(probed[:8], device=device) for k in maps}
+answers = {
+    name: [
+        "caught" if hit else "missed"
+        for hit in caught(runs[name].model, probed[:8])
+    ]
+    for name in maps
+}
 ml.plots.show(
     ml.plots.image_rows(
         dict.fromkeys(["pasted", *maps], probed.x[:8]),
         heat={name: heat[:8] for name, heat in maps.items()},
         captions=answers,
     ),
-    alt="Eight malignant lesions with a patch. Both maps mostly lie on the patch, but "
-    "ERM answers benign and CAMEL malignant.",
+    alt="Eight malignant lesions with a patch, and three models' maps of each.",
 )
 
 # %% tags=["nbval-check-output"]
-on_patch = (probed.x[:] != malignant.x[:64]).any(1)
-share = {k: (v * on_patch).sum() / v.sum() for k, v in maps.items()}
-claim("ERM looks at the patch more", share["erm"] - share["camel"], 0.01, 0.3)
+on_patch = (probed.x[:] - malignant.x[:32]).abs().amax(1) > 0.02
+looks = {
+    name: (heat * on_patch).sum() / heat.sum() for name, heat in maps.items()
+}
+area = on_patch.float().mean()
+claim("Every map favours the patch", min(looks.values()) / area, 1.5, 3)
+claim(
+    "That of balancing does most", looks["balanced"] - looks["erm"], 0.05, 0.3
+)
+claim(
+    "CAMEL's as much as ERM's",
+    looks["camel-region"] - looks["erm"],
+    -0.07,
+    0.07,
+)
 
 # %% [markdown]
-# The answers differ far more than the maps. Each map is scaled to its own maximum, and
-# in a malignant image little else speaks for "benign", so even a faint reliance lights
-# the patch up. A map shows *where* the evidence is. Only the probe shows how much it
+# The balanced model's maps lie on the patch most, as the probe led us to expect. Yet
+# CAMEL's favour it as much as ERM's do. Each map is scaled to its own maximum, and in a
+# malignant image little else speaks for "benign", so even a faint reliance lights the
+# patch up. A map shows *where* the evidence is. Only the probe shows how much it
 # weighs.
 #
 # ## Choose by AUROC, or by the worst group?
 #
 # Medical papers usually keep the checkpoint with the best validation AUROC. The paper's
-# Table 10 compares that with keeping the best worst group. These are **stored** means
-# of three seeds. `camel-counterparts` draws its copies with the code that made the
-# data.
+# Tables 6 and 10 compare that with keeping the best worst group, and so does the stored
+# study.
 
 # %%
-if rerun:
-    study = ml.studies.run("skin-lesions", profile=profile, device=device)
-else:
-    study = ml.results.load("skin-lesions")
-columns = ["worst", "auroc", "plain_auroc", "sensitivity", "pasted"]
+columns = ["worst", "auroc", "sensitivity", "pasted"]
 mean = study.groupby(["selection", "method"], sort=False)[columns].mean()
 (100 * mean.sort_index(level=0, sort_remaining=False)).round(1)
 
 # %% tags=["nbval-check-output"]
-usual = mean.loc["worst-group"].eval("lost = sensitivity - pasted")
-ratio = usual["lost"]["camel"] / usual["lost"]["erm"]
-kept = usual["plain_auroc"]["camel"] - usual["plain_auroc"]["erm"]
-flattered = usual["auroc"]["erm"] - usual["auroc"]["camel"]
-claim("Stored: CAMEL's loss, as a share of ERM's", ratio, 0, 0.5)
-claim("Stored: its AUROC without patches is no worse", kept, 0, 0.04)
-claim("Stored: yet ERM's overall AUROC is higher", flattered, 0.005, 0.06)
+cost = (mean.loc["worst-group"] - mean.loc["auroc"])["worst"]
+twins = mean.loc["worst-group"].loc[["balanced", "camel-region"]].diff().iloc[1]
+claim(
+    "Stored: the rule changes the worst group little", cost.abs().max(), 0, 0.04
+)
+claim(
+    "Stored: balancing matches CAMEL's worst group", twins["worst"], -0.01, 0.01
+)
+claim("Stored: and its AUROC", twins["auroc"], -0.015, 0.015)
+claim("Stored: but not its probe", twins["pasted"], 0.15, 0.35)
 
 # %% [markdown]
-# Selecting by AUROC costs several points of the worst group for ERM and GroupDRO, and
-# buys almost no AUROC. It matters little to CAMEL with the transplant. The paper finds
-# the same direction, and larger costs: ERM's worst group falls from 66% to 53%.
-#
-# Now choose between *methods* by AUROC. You would pick one that misses most cancers
-# beside a patch, and reject the one that catches them. The worst group does not warn
-# you either: it is about the same for GroupDRO and CAMEL. Only the probe tells them
-# apart.
+# In the paper, selecting by AUROC costs ERM much of its worst group, which falls from
+# 66% to 53%. Here the rule moves no method by more than a few points. What matters more
+# is that neither figure can choose between *methods*. Balancing and CAMEL are within a
+# point or so of each other on both, and only the probe shows that one of them misses
+# many more cancers beside a patch.
 #
 # ## When it fails
 #
-# Our probe draws its patches with the code that made the training data. A real clinic
-# has other patches, and rulers, ink and hair besides. A probe shows that a model *is*
-# fragile. It can never show that a model is safe.
+# A translator can be convincing and still be wrong. This one "translates" an image by
+# returning any training image of the target subgroup. No classifier of subgroups could
+# fault it, but every cancer comes back as a child's mole, and CAMEL is then told to
+# give both the same answer. A generator can drift towards this, because making a lesion
+# look benign is one way to make it resemble the images with a patch.
+
+
+# %%
+class Lookalike(ml.translate.Translator):
+    name = "lookalike"
+
+    def learn(self, data, seed, device):
+        self.examples = data
+
+    def move(self, batch, target):
+        others = self.examples[self.examples.z == target]
+        drawn = others.x[torch.randint(len(others), (len(batch.x),))].to(
+            batch.x
+        )
+        return batch.x.where((batch.z == target)[:, None, None, None], drawn)
+
+
+with warnings.catch_warnings(record=True) as raised:
+    recipes["camel-region"].vary(translator=Lookalike()).fit(task, **common)
+faults = [w for w in raised if w.category is ml.translate.TranslatorWarning]
+print(*(w.message for w in faults))
+
+# %% tags=["nbval-check-output"]
+claim("It gets a warning", len(faults), 1, 1)
+
+# %% [markdown]
+# `fit` [checks every translator](../reference/methods.md#how-a-translator-is-checked)
+# for this, by asking whether a classifier of the originals can still tell the copies'
+# classes apart.
 #
-# Nor does patching speak for people who are absent from the data. HAM10000 comes from
-# Austria and Australia, and shows mostly light skin. A darker skin is no sticker, and
-# diseases look different on it. The only remedy is to collect the images.
+# The probe has limits too. A real clinic has other patches, and rulers, ink and hair
+# besides. A probe can show that a model *is* fragile, and never that it is safe. Nor
+# does patching speak for people who are absent from the data. These images show mostly
+# light skin. A darker skin is no sticker, and diseases look different on it. The only
+# remedy is to collect the images.
 #
 # ## Summary
 #
 # - The worst group in a report is the worst of those that have examples.
 # - If a group is empty, build it, and probe at a threshold that was fixed beforehand.
-# - Reweighing cannot fill an empty group. A translator can, if you know that the
-#   subgroup does not bear on the class.
+# - Reweighting cannot fill an empty group, and may strengthen the shortcut. A
+# translator   can fill it, if you know that the subgroup does not bear on the class. -
+# A copy has to change its subgroup and keep its class. Check both.
 #
 # ## Check yourself
 #
 # <details><summary>1. Why does the shortcut raise the AUROC?</summary>
 #
-# The AUROC counts pairs of a malignant and a benign image. In half of those pairs the
-# benign one has a patch, and the shortcut orders every such pair correctly.
+# The AUROC counts pairs of a malignant and a benign image. Wherever the benign one has
+# a patch, the shortcut orders the pair correctly.
 #
 # </details>
 #
@@ -359,7 +451,9 @@ def precision(sensitivity, specificity, prevalence):
 
 # %% tags=["check"]
 assert abs(precision(0.9, 0.7, 0.25) - 0.5) < 1e-9
-right = precision(*table.loc["camel", ["sensitivity", "specificity"]], 0.02)
+right = precision(
+    *table.loc["camel-region", ["sensitivity", "specificity"]], 0.02
+)
 print(f"Correct. Of CAMEL's alarms, {right:.0%} would be cancers.")
 
 # %% [markdown]
@@ -370,5 +464,6 @@ print(f"Correct. Of CAMEL's alarms, {right:.0%} would be cancers.")
 # - Oakden-Rayner, Dunnmon, Carneiro and Ré, [Hidden
 #   Stratification](https://arxiv.org/abs/1909.12475), find such failures across medical
 #   imaging.
-# - Tschandl, Rosendahl and Kittler describe
-#   [HAM10000](https://arxiv.org/abs/1803.10417).
+# - Bissoto, Valle and Avila, [Debiasing Skin Lesion Datasets and Models? Not So
+#   Fast](https://arxiv.org/abs/2004.11457), labelled the patches that we use.
+# - Codella and others describe [the 2018 challenge](https://arxiv.org/abs/1902.03368).

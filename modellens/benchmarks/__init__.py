@@ -8,6 +8,7 @@ from modellens.benchmarks import (
     defaults,
     digits,
     faces,
+    isic,
     lesions,
     text,
     zigzags,
@@ -24,12 +25,13 @@ FAMILIES = {
     "birds": birds.FAMILY,
     "bird-transfer": birds.TRANSFER,
     "lesions": lesions.FAMILY,
+    "isic": isic.FAMILY,
     "faces": faces.FAMILY,
     "face-transfer": faces.TRANSFER,
 }
 STUDIES = {
     name: study
-    for module in (digits, colours, text, zigzags, birds, lesions, faces)
+    for module in (digits, colours, text, zigzags, birds, lesions, isic, faces)
     for name, study in module.STUDIES.items()
 }
 

@@ -17,6 +17,7 @@ from modellens.data.downloads import MissingData
 from modellens.data.faces import celeba, celeba_transfer
 from modellens.data.grouped import Batch, GroupedData
 from modellens.data.images import read_images
+from modellens.data.isic2018 import isic, with_real_patches
 from modellens.data.lesions import skin_lesions, with_patches
 from modellens.data.mnist import load_mnist
 from modellens.data.own import from_table, split_by_group
@@ -36,6 +37,7 @@ __all__ = [
     "celeba_transfer",
     "colored_mnist",
     "from_table",
+    "isic",
     "load",
     "load_mnist",
     "mnist_correlation",
@@ -47,6 +49,7 @@ __all__ = [
     "split_by_group",
     "waterbirds",
     "with_patches",
+    "with_real_patches",
     "zigzag_transfer",
 ]
 
@@ -57,6 +60,7 @@ TASKS: dict[str, Callable[..., Task]] = {
     "multi-source-mnist": multi_source_mnist,
     "waterbirds": waterbirds,
     "skin-lesions": skin_lesions,
+    "isic": isic,
     "celeba": celeba,
     "celeba-transfer": celeba_transfer,
 }

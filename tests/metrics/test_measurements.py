@@ -88,5 +88,7 @@ def test_the_patch_probe_by_hand():
         "specificity": 0.5,
         "sensitivity": 0.75,
         "pasted": 0,
+        "pasted_specificity": 1,
         "plain_auroc": 0.75,
+        "pasted_auroc": 0,
     }
