@@ -3,12 +3,12 @@
 from typing import Any
 
 import pytest
-from modellens.data import birds, downloads
+from modellens.data import birds, downloads, isic2018
 
 #: The folders, of which a chapter needs one.
 NEEDS = {
     "15": ("waterbirds", birds.FOLDER),
-    "16": ("isic", "ham10000"),
+    "16": ("isic2018", isic2018.ARCHIVE),
     "17": ("celeba",),
 }
 
@@ -22,6 +22,6 @@ def pytest_collection_modifyitems(items: list[Any]) -> None:
         if (found := downloads.find(*folders)) is None:
             reason = f"There is no folder {folders[0]} under MODELLENS_DATA."
             item.add_marker(pytest.mark.skip(reason=reason))
-        elif not (found / "SAMPLE.txt").exists():
-            # The claims have no verdict on other data.
+        elif folders != NEEDS["16"] and not (found / "SAMPLE.txt").exists():
+            # These claims were set on a sample, and have no verdict on other data.
             item.options["check"] = False
