@@ -1,0 +1,136 @@
+"""The ``modellens`` command. PyTorch is imported only by commands that need a model."""
+
+import argparse
+import io
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+
+import modellens as ml
+from modellens._names import PROFILES
+from modellens.cli import commands, parsing
+from modellens.cli.parsing import Arguments, say
+
+#: How PyTorch, the system and C++ say that an allocation failed.
+NO_MEMORY = ("out of memory", "allocate memory", "not enough memory", "bad_alloc")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # whose encoding may lack some letters
+            stream.reconfigure(errors="backslashreplace")
+    args = parser().parse_args(argv)
+    say_once = cache(say)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: say_once(str(message))
+            args.run(args)
+    except Exception as error:
+        if sys.flags.dev_mode:  # python -X dev -m modellens shows the traceback
+            raise
+        say(_cause(error))
+        return 1
+    except KeyboardInterrupt:
+        say("interrupted")
+        return 130
+    return 0
+
+
+def parser() -> argparse.ArgumentParser:
+    """Build the parser of every command."""
+    top = parsing.Parser(
+        prog="modellens",
+        description="Find and mend a classifier's failures on subgroups.",
+    )
+    top.add_argument("--version", action="version", version=ml.__version__)
+    parsers = top.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(run: Callable[[Arguments], None]) -> Callable[..., object]:
+        name, summary = run.__name__, run.__doc__
+        new = parsers.add_parser(name, help=summary, description=summary)
+        new.set_defaults(run=run)
+        return new.add_argument
+
+    audit, patch = command(commands.audit), command(commands.patch)
+    compare, study = command(commands.compare), command(commands.study)
+    default = "default: %(default)s"
+
+    audit("file", type=Path, help="a CSV file with a row for each example")
+    for column in ("label", "prediction"):
+        audit(f"--{column}", default=column, metavar="COLUMN", help=default)
+    audit(
+        "--subgroup",
+        action=parsing.Several,
+        default="subgroup",
+        metavar="COLUMN",
+        help=f"repeat it for intersections; {default}",
+    )
+    audit(
+        "--keep-missing",
+        action="store_true",
+        help="report rows without a subgroup as a subgroup of their own",
+    )
+    audit("--json", action="store_true", help="print fractions, as JSON")
+
+    patch("file", type=Path, help="a CSV file of path, label, subgroup and maybe split")
+    patch("--out", type=Path, required=True, metavar="DIR", help="where results go")
+    patch("--size", type=int, metavar="PIXELS", help="default: the images' own, to 168")
+    patch("--backbone", metavar="NAME", help="a model of timm's, such as resnet18")
+    patch("--seed", type=int, default=0, help=default)
+    patch("--profile", choices=("smoke", "quick"), default="quick", help=default)
+    patch("--device", help="cpu, cuda or mps; default: the fastest")
+
+    for add in (audit, patch):
+        add("--encoding", metavar="NAME", help="the table's, such as cp1251 or gbk")
+
+    compare("dataset", nargs="?", default="mnist-correlation", help=default)
+    compare(
+        "--methods",
+        type=parsing.names,
+        default="erm,group-dro,camel",
+        metavar="A,B",
+        help=default,
+    )
+    compare("--seeds", type=parsing.seeds, default="0", metavar="0,1,2", help=default)
+    compare(
+        "--grid",
+        type=parsing.grid,
+        action="append",
+        default=[],
+        metavar="NAME=A,B",
+        help="values to try for an argument; may be repeated",
+    )
+    compare("--split", choices=("test", "val", "dev"), default="test", help=default)
+
+    study("name", help="an unknown name lists the valid ones")
+    study(
+        "--seeds", type=parsing.seeds, metavar="0,1,2", help="default: the study's own"
+    )
+
+    for add in (compare, study):
+        add("--profile", choices=PROFILES, default="quick", help=default)
+        add(
+            "--device",
+            type=parsing.devices,
+            help="cpu, cuda, mps, or several: cuda:0,cuda:1",
+        )
+        add("--jobs", type=int, metavar="N", help="processes to use; -1 for all cores")
+        add("--dask", metavar="ADDRESS", help="run on this Dask scheduler's workers")
+        add(
+            "--checkpoints", type=Path, metavar="DIR", help="keep runs here, and resume"
+        )
+        add("--csv", type=Path, metavar="FILE", help="also write a row for every run")
+    return top
+
+
+def _cause(error: Exception) -> str:
+    """Describe an error. One that the package did not foresee also gives its type."""
+    text = str(error)
+    if isinstance(error, MemoryError) or any(words in text for words in NO_MEMORY):
+        return "out of memory. Use less data, a smaller --size or fewer --jobs."
+    if text and isinstance(error, ValueError | OSError | FloatingPointError):
+        return text
+    return f"{type(error).__name__}: {text}"
