@@ -64,7 +64,7 @@ if TYPE_CHECKING:
         group_report,
         paired_difference,
     )
-    from modellens.tables import audit
+    from modellens.tables import AuditReport, audit
     from modellens.training import Checkpoints, Settings, Trainer
     from modellens.workflow import Patched, patch
 
@@ -87,6 +87,7 @@ __all__ = [
     "SUBG",
     "TOFU",
     "XRM",
+    "AuditReport",
     "Augmented",
     "Balanced",
     "Checkpoints",
@@ -143,7 +144,7 @@ _EXPORTS = {
     """,
     "metrics": "evaluate",
     "report": "GroupReport ReportWarning group_report paired_difference",
-    "tables": "audit",
+    "tables": "AuditReport audit",
     "training": "Checkpoints Settings Trainer",
     "workflow": "Patched patch",
 }

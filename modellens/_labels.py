@@ -29,6 +29,12 @@ def encode(
 
     Without ``names``, they are the distinct values in sorted order.
     """
+    if isinstance(getattr(values, "dtype", None), pd.api.extensions.ExtensionDtype):
+        # Categories and Arrow's strings are slow to unpack, so unpack each only once.
+        rows, distinct = pd.factorize(values)
+        if len(rows) and rows.min() >= 0:
+            codes, names = encode(what, np.asarray(distinct), names)
+            return codes[rows], names
     values = as_array(values)
     if values.shape[1:] == (1,):
         values = values[:, 0]

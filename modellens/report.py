@@ -134,6 +134,11 @@ def percent(fraction: float) -> str:
     return "-" if np.isnan(fraction) else f"{fraction:.1%}"
 
 
+def points(difference: float) -> str:
+    """Format a difference of fractions in percentage points, with its sign."""
+    return f"{100 * difference:+.1f}"
+
+
 def group_report(
     y_true: Column,
     y_pred: Column,
@@ -222,6 +227,7 @@ def paired_difference(
     unit: Column | None = None,
     draws: int = 10_000,
     seed: int = 0,
+    subgroup_names: Sequence[Hashable] | None = None,
 ) -> pd.DataFrame:
     """Compare two models' predictions for the same examples: second minus first.
 
@@ -242,6 +248,7 @@ def paired_difference(
             resamples whole units.
         draws: The number of bootstrap samples.
         seed: Seeds the bootstrap.
+        subgroup_names: All subgroups, in order. Default: the sorted subgroups.
 
     Returns:
         A row for each group that has examples, and a last one that compares each
@@ -256,12 +263,12 @@ def paired_difference(
     check_lengths(
         y_true=y_true, first=first, second=second, subgroup=subgroup, unit=unit
     )
-    group, names, classes = _groups(y_true, subgroup, None, None)
+    group, names, classes = _groups(y_true, subgroup, None, subgroup_names)
     y = group // names.levshape[1]
     # Four outcomes an example: neither model is right, the first, the second, both.
     outcome = _is_right(y, first, classes) + 2 * _is_right(y, second, classes)
-    present, group = np.unique(group, return_inverse=True)
-    names, cell = names[present], 4 * group + outcome
+    present = np.bincount(group, minlength=len(names)) > 0
+    names, cell = names[present], 4 * (present.cumsum() - 1)[group] + outcome
     counts = np.bincount(cell, minlength=4 * len(names)).reshape(-1, 4)
 
     @np.errstate(invalid="ignore")  # a draw of units may miss a group

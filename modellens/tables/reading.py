@@ -1,11 +1,11 @@
-"""From a CSV file to columns of text, without losing a row."""
+"""From a table's file to columns of text, without losing a row."""
 
 import csv
 import io
 import math
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -15,9 +15,9 @@ import pandas as pd
 
 from modellens._files import PathLike
 from modellens._labels import listed
+from modellens.tables import formats
 from modellens.tables.spelling import column_key, tidy_columns
 
-MOST_BYTES = 500_000_000
 #: How far down a file to look for its header.
 TITLE_LINES = 30
 DELIMITERS = ",;\t"
@@ -35,14 +35,14 @@ def read_table(
     verbatim: Collection[str] = (),
     encoding: str | None = None,
 ) -> pd.DataFrame:
-    """Return some columns of a CSV file as text, indexed by line number.
+    """Return some columns of a table as text, indexed by line or row number.
 
     The header is the first line that names every required column, whatever their case
     and spacing. Blank rows are skipped, cells lose the space around them, and ``1.0``
     becomes ``1``. Anything else stays as typed.
 
     Args:
-        path: The file.
+        path: A CSV file, which may be compressed, a workbook or a Parquet file.
         required: Columns that it must have.
         optional: Columns to read if it has them.
         blanks: Columns in which a cell may be empty. True means the optional ones.
@@ -50,9 +50,20 @@ def read_table(
         encoding: As for `read_text`.
     """
     path = Path(path)
-    text = read_text(path, encoding)
-    with _cells_up_to(len(text)):
-        raw = _parse(path, text, required, optional)
+    suffix = path.suffix.lower()
+    if encoding is not None and suffix in (*formats.PARQUET, *formats.EXCEL):
+        raise ValueError(f"An encoding applies to a CSV file, and not to {path}.")
+    if suffix in formats.PARQUET:
+        frame = read_frame(formats.read_parquet(path), required, optional)
+        raw = pd.DataFrame({k: formats.as_text(cells) for k, cells in frame.items()})
+    elif suffix in formats.EXCEL:
+        raw = _parse(path, _sheet(path, required), required, optional).rename_axis(
+            "row"
+        )
+    else:
+        text = read_text(path, encoding)
+        with _cells_up_to(len(text)):
+            raw = _parse(path, text, required, optional)
     spellings = {name: raw[name].unique() for name in raw if name not in verbatim}
     tidied = tidy_columns(spellings.values())
     table = raw.assign(**{k: raw[k].map(tidied).astype(object) for k in spellings})
@@ -90,13 +101,7 @@ def read_frame(
 
 def read_text(path: Path, encoding: str | None = None) -> str:
     """Return a file or pipe in a named encoding, or else in one of `ENCODINGS`."""
-    if not path.exists() or path.is_dir():
-        raise FileNotFoundError(f"There is no file {path}.")
-    with path.open("rb") as file:  # a pipe's size shows only once it has been read
-        size = path.stat().st_size
-        data = b"" if size > MOST_BYTES else file.read(size or MOST_BYTES + 1)
-    if max(size, len(data)) > MOST_BYTES:
-        raise ValueError(f"{path} is past the limit of {MOST_BYTES // 10**6} MB.")
+    data = formats.read_bytes(path)
     fix = "name its encoding with --encoding (in Python, encoding=)"
     chosen = encoding
     if chosen is None:
@@ -122,10 +127,15 @@ def read_text(path: Path, encoding: str | None = None) -> str:
 def refuse(path: Path, cells: pd.Series, bad: pd.Series, problem: str) -> None:
     """Raise one error that names every line in which something is wrong, if any is."""
     if bad.any():
-        noun = ("line" if cells.index.name == "line" else "row") + "s" * int(
-            bad.sum() > 1
+        raise ValueError(
+            f"{path} {problem} in {lines_of(pd.Series(bad, cells.index))}."
         )
-        raise ValueError(f"{path} {problem} in {noun} {listed(cells.index[bad])}.")
+
+
+def lines_of(mask: pd.Series) -> str:
+    """Name the first few lines of a file, or rows of a table, where a mask is true."""
+    noun = "line" if mask.index.name == "line" else "row"
+    return f"{noun}{'s' * int(mask.sum() > 1)} {listed(mask.index[mask])}"
 
 
 def decode(path: Path, cells: pd.Series, meanings: Mapping[str, object]) -> pd.Series:
@@ -137,6 +147,19 @@ def decode(path: Path, cells: pd.Series, meanings: Mapping[str, object]) -> pd.S
         problem = f"has the {cells.name} {cells[unknown].iloc[0][:40]!r}, which is"
         refuse(path, cells, unknown, f"{problem} none of {', '.join(meanings)},")
     return decoded
+
+
+def _sheet(path: Path, required: Sequence[str]) -> str:
+    """Return the first sheet that has these columns, or else the fullest one."""
+    sheets, fitting = formats.read_sheets(path), []
+    for name, text in sheets.items():
+        with suppress(ValueError):
+            _find_header(path, io.StringIO(text), required)
+            fitting.append(name)
+    if len(fitting) > 1:
+        message = f"{path} has these columns in the sheets {listed(fitting)}."
+        warnings.warn(f"{message} Only the first was read.", stacklevel=3)
+    return sheets[fitting[0]] if fitting else max(sheets.values(), key=len)
 
 
 @contextmanager

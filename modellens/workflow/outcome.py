@@ -8,7 +8,6 @@ from io import BytesIO
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import pandas as pd
 import torch
 from torch import Tensor
@@ -17,6 +16,7 @@ from torchvision.transforms.v2.functional import to_pil_image
 from modellens import _storage, results
 from modellens._files import PathLike, replacing
 from modellens._names import SMOKE, Profile
+from modellens._pages import render
 from modellens._runtime import Device
 from modellens.data import GroupedData, Task
 from modellens.data.own import copies_of_training
@@ -146,13 +146,9 @@ class Patched:
             reports = {
                 k: evaluate(self.runs[k].model, test, device=device) for k in names
             }
-        pages = jinja2.Environment(
-            loader=jinja2.PackageLoader(__package__, "."),
-            autoescape=True,
-            undefined=jinja2.StrictUndefined,
-        )
-        pages.filters.update(percent=percent, picture=_picture)
-        return pages.get_template("report.html.jinja").render(
+        return render(
+            "workflow/report.html.jinja",
+            picture=_picture,
             patched=self,
             methods=self.table.to_dict("records"),
             counts=self.task.count_table().fillna(0).to_dict("index"),

@@ -1,0 +1,110 @@
+"""Subgroups from the columns of a table: their values, bins and intersections."""
+
+import math
+import warnings
+from itertools import product
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from modellens._labels import MOST_GROUPS, Names
+from modellens.tables.reading import lines_of
+from modellens.tables.scores import numbers, refuse_words
+
+#: The subgroup of rows that have none, where they are kept.
+MISSING = "(missing)"
+KEEP = (
+    "To report such rows as a subgroup of their own, use --keep-missing (in Python, "
+    "keep_missing=True)."
+)
+#: Each row's position among some names, and those names.
+Coded = tuple[NDArray[np.intp], Names]
+
+
+def subgroups(columns: pd.DataFrame, bins: int | None, keep_missing: bool) -> Coded:
+    """Return each row's subgroup, among all the combinations of these columns.
+
+    A combination is named as in "sex=f & site=a", and counts even if no row has it.
+    """
+    coded = {k: _values(cells, keep_missing) for k, cells in columns.items()}
+    if bins is not None:
+        numeric = [k for k, (_, names) in coded.items() if _mostly_numbers(names)]
+        if not numeric:
+            raise ValueError("--bins needs a --subgroup column of plain numbers.")
+        for k in numeric:
+            if len({*coded[k][1]} - {MISSING}) > bins:
+                coded[k] = _binned(columns[k], bins, keep_missing)
+    codes, names = zip(*coded.values(), strict=True)
+    if math.prod(sizes := [*map(len, names)]) > MOST_GROUPS:
+        raise ValueError(
+            f"There are more than {MOST_GROUPS:,} subgroups. Is one a column of ids, "
+            "or of measurements that need --bins?"
+        )
+    if len(coded) == 1:
+        return codes[0], names[0]
+    parts = [[f"{k}={name}" for name in each] for k, (_, each) in coded.items()]
+    combined = np.asarray(np.ravel_multi_index(codes, sizes))
+    return combined, (*map(" & ".join, product(*parts)),)
+
+
+def _values(cells: pd.Series, keep_missing: bool) -> Coded:
+    """Give each distinct value of a column a subgroup."""
+    codes, distinct = pd.factorize(cells, sort=True)
+    names = distinct.tolist()
+    if "" in names:
+        blank = names.index("")
+        codes = np.where(codes == blank, -1, codes - (codes > blank))
+        del names[blank]
+    if (empty := codes < 0).any():
+        if not keep_missing:
+            where = lines_of(pd.Series(empty, cells.index))
+            raise ValueError(f"The table has no {cells.name} in {where}. {KEEP}")
+        names += [] if MISSING in names else [MISSING]
+        codes[empty] = names.index(MISSING)
+    return codes, tuple(names)
+
+
+def _mostly_numbers(names: Names) -> bool:
+    """Whether values are numbers, but for a few such as "NA" or "?"."""
+    return bool(numbers(pd.Series(names)).notna().mean() > 0.5)
+
+
+def _binned(cells: pd.Series, bins: int, keep_missing: bool) -> Coded:
+    """Cut a column at its quantiles, and name each bin by its least and greatest value.
+
+    Equal values share a bin. ``pandas.qcut`` would make a single bin of a column that
+    is mostly zeros, whereas here the zeros get one and the rest another.
+    """
+    values = numbers(cells)
+    unread = cells[values.isna()].astype(str)
+    # "1,200" and "90+" are values, and must not be reported as missing ones.
+    digits = unread.str.contains(r"\d", na=False)
+    refuse_words(unread, digits, "Write numbers as in 0.25 or 1200.")
+    if not keep_missing:
+        refuse_words(cells, values.isna(), KEEP)
+    ordered = np.sort(values.dropna().to_numpy())
+    tops = ordered[np.arange(1, bins) * (len(ordered) - 1) // bins]
+    below_greatest = ordered[max(0, ordered.searchsorted(ordered[-1]) - 1)]
+    tops = np.unique([*tops.clip(max=below_greatest), ordered[-1]])
+    bottoms = ordered[[0, *ordered.searchsorted(tops[:-1], "right")]]
+    if len(tops) < bins:
+        message = f"So many values of {cells.name} are equal that it has {len(tops)}"
+        warnings.warn(f"{message} bins, and not {bins}.", stacklevel=4)
+
+    text = _spelt(np.unique([bottoms, tops]).tolist())
+    names = [
+        text[low] if low == high else f"{text[low]} to {text[high]}"
+        for low, high in zip(bottoms.tolist(), tops.tolist(), strict=True)
+    ]
+    codes = tops.searchsorted(values.to_numpy())  # which puts NaN after the last bin
+    return codes, (*names, *[MISSING] * bool(values.hasnans))
+
+
+def _spelt(values: list[float]) -> dict[float, str]:
+    """Write distinct numbers with enough digits to tell them apart."""
+    for digits in range(max(4, len(f"{max(map(abs, values)):.0f}")), 17):
+        texts = {value: f"{value:.{digits}g}" for value in values}
+        if len({*texts.values()}) == len(values):
+            return texts
+    return {value: repr(value) for value in values}
