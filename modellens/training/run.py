@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from torch import Tensor, nn
 
-from modellens import _storage
+from modellens import _storage, exporting
 from modellens._adapter import HALVES, as_logits, float_type, input_type, unwrapped
 from modellens._files import PathLike
 from modellens._labels import Names, column_names, column_order, index_of
@@ -167,6 +167,27 @@ class Run:
         """
         write_run(self, Path(folder, FILE))
 
+    def export(
+        self, *, onnx: PathLike | None = None, weights: PathLike | None = None
+    ) -> None:
+        """Write the model in forms that open without this package.
+
+        Args:
+            onnx: A file for a float32 ONNX model, from a batch of inputs to their
+                probabilities. Its metadata names the classes, and says how to prepare
+                an input. It is written only if ONNX Runtime gives this model's answers.
+            weights: A safetensors file for the module's ``state_dict``.
+        """
+        if onnx is None and weights is None:
+            raise ValueError("Name a file as onnx=, as weights=, or both.")
+        model, classes = unwrapped(self.model), self.class_names
+        if weights is not None:
+            exporting.write_weights(model.state_dict(), classes, Path(weights))
+        if onnx is not None:
+            exporting.write_onnx(
+                model, classes, self.shape, self.takes_files, Path(onnx)
+            )
+
     def _chunks(self, inputs: Any) -> Iterable[Any]:
         if isinstance(inputs, str | os.PathLike | Image.Image):
             inputs = [inputs]
@@ -186,6 +207,11 @@ class Run:
             return decode_all([*map(Path, inputs)], self.shape)
         upright = map(ImageOps.exif_transpose, inputs)
         return [stacked([converted(image, self.shape) for image in upright])]
+
+
+def model_file(folder: PathLike) -> Path:
+    """Return the file of a saved run, given either it or its folder."""
+    return Path(folder) if Path(folder).is_file() else Path(folder, FILE)
 
 
 def write_run(run: Run, path: Path) -> None:
@@ -232,13 +258,16 @@ def load(folder: PathLike, *, model: nn.Module | None = None) -> Run:
         ...     ml.load(folder).class_names
         ('cat', 'dog')
     """
-    path = Path(folder) if Path(folder).is_file() else Path(folder, FILE)
+    path = model_file(folder)
     saved = _storage.load(path, "model")
     blueprint = saved.pop("blueprint")
     if model is not None:
         model = copy.deepcopy(model).cpu()
     elif blueprint is None:
-        raise ValueError(f"{path} holds a module of your own. Pass one as model=.")
+        raise ValueError(
+            f"{path} holds a module of your own, which only your code can build. Pass "
+            "one as model= in Python: modellens.load(folder, model=MyNetwork())."
+        )
     else:
         names, options = saved["class_names"], blueprint["options"]
         blank = GroupedData(
