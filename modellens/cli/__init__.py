@@ -15,6 +15,8 @@ from modellens.cli.parsing import Arguments, say
 
 #: How PyTorch, the system and C++ say that an allocation failed.
 NO_MEMORY = ("out of memory", "allocate memory", "not enough memory", "bad_alloc")
+#: Errors whose message is all that a user needs.
+FORESEEN = ValueError | OSError | FloatingPointError | ImportError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -27,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: say_once(str(message))
-            args.run(args)
+            return args.run(args) or 0
     except Exception as error:
         if sys.flags.dev_mode:  # python -X dev -m modellens shows the traceback
             raise
@@ -36,7 +38,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         say("interrupted")
         return 130
-    return 0
 
 
 def parser() -> argparse.ArgumentParser:
@@ -48,17 +49,18 @@ def parser() -> argparse.ArgumentParser:
     top.add_argument("--version", action="version", version=ml.__version__)
     parsers = top.add_subparsers(required=True, metavar="COMMAND")
 
-    def command(run: Callable[[Arguments], None]) -> Callable[..., object]:
+    def command(run: Callable[[Arguments], int | None]) -> Callable[..., object]:
         name, summary = run.__name__, run.__doc__
         new = parsers.add_parser(name, help=summary, description=summary)
         new.set_defaults(run=run)
         return new.add_argument
 
     audit, patch = command(commands.audit), command(commands.patch)
+    predict, export = command(commands.predict), command(commands.export)
     compare, study = command(commands.compare), command(commands.study)
     default = "default: %(default)s"
 
-    audit("file", type=Path, help="a CSV file with a row for each example")
+    audit("file", type=Path, help="a CSV, Excel or Parquet file, a row an example")
     for column in ("label", "prediction"):
         audit(f"--{column}", default=column, metavar="COLUMN", help=default)
     audit(
@@ -68,12 +70,28 @@ def parser() -> argparse.ArgumentParser:
         metavar="COLUMN",
         help=f"repeat it for intersections; {default}",
     )
+    audit("--bins", type=int, metavar="N", help="cut numeric subgroups at quantiles")
     audit(
         "--keep-missing",
         action="store_true",
         help="report rows without a subgroup as a subgroup of their own",
     )
+    audit("--score", metavar="COLUMN", help="scores to use in place of predictions")
+    audit("--threshold", type=float, metavar="T", help="default for probabilities: 0.5")
+    audit("--positive", metavar="LABEL", help="the class of scores from T upwards")
+    audit("--against", metavar="COLUMN", help="a second model's predictions or scores")
+    audit(
+        "--fail-under",
+        type=parsing.fraction,
+        metavar="FRACTION",
+        help="exit with status 3 if the worst group's accuracy is lower",
+    )
     audit("--json", action="store_true", help="print fractions, as JSON")
+    audit("--html", type=Path, metavar="FILE", help="also write the report as a page")
+    # Abbreviations that the first release took, and that later options would share.
+    hidden = dict.fromkeys(["help", "default"], argparse.SUPPRESS)
+    audit("--p", dest="prediction", **hidden)
+    audit("--s", dest="subgroup", action=parsing.Several, **hidden)
 
     patch("file", type=Path, help="a CSV file of path, label, subgroup and maybe split")
     patch("--out", type=Path, required=True, metavar="DIR", help="where results go")
@@ -81,8 +99,16 @@ def parser() -> argparse.ArgumentParser:
     patch("--backbone", metavar="NAME", help="a model of timm's, such as resnet18")
     patch("--seed", type=int, default=0, help=default)
     patch("--profile", choices=("smoke", "quick"), default="quick", help=default)
-    patch("--device", help="cpu, cuda or mps; default: the fastest")
 
+    for add in (predict, export):
+        add("folder", type=Path, metavar="DIR", help="where patch saved the model")
+    predict("inputs", type=Path, nargs="+", metavar="INPUT", help="images, or folders")
+    predict("--csv", type=Path, metavar="FILE", help="write the table here instead")
+    export("--onnx", type=Path, metavar="FILE", help="a float32 ONNX model")
+    export("--weights", type=Path, metavar="FILE", help="safetensors, for PyTorch")
+
+    for add in (patch, predict):
+        add("--device", help="cpu, cuda or mps; default: the fastest")
     for add in (audit, patch):
         add("--encoding", metavar="NAME", help="the table's, such as cp1251 or gbk")
 
@@ -131,6 +157,6 @@ def _cause(error: Exception) -> str:
     text = str(error)
     if isinstance(error, MemoryError) or any(words in text for words in NO_MEMORY):
         return "out of memory. Use less data, a smaller --size or fewer --jobs."
-    if text and isinstance(error, ValueError | OSError | FloatingPointError):
+    if text and isinstance(error, FORESEEN):
         return text
     return f"{type(error).__name__}: {text}"

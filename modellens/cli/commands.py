@@ -8,23 +8,35 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import modellens as ml
+from modellens._files import replacing
 from modellens._names import SMOKE
-from modellens.cli.parsing import Arguments
+from modellens.cli.parsing import Arguments, say
 
 if TYPE_CHECKING:
     import pandas as pd
 
+#: The exit status of an audit that ran, and found the model wanting.
+BELOW_THE_GATE = 3
 
-def audit(args: Arguments) -> None:
+
+def audit(args: Arguments) -> int:
     """Report accuracy by group, from a table of predictions."""
-    names = ("label", "prediction", "subgroup", "keep_missing", "encoding")
+    _check_output(args.html, args.file)
+    names = ["label", "prediction", "subgroup", "bins", "keep_missing", "encoding"]
+    names += ["score", "threshold", "positive", "against"]
     report = ml.audit(args.file, **{name: getattr(args, name) for name in names})
-    if not args.json:
-        print(report)
-        return
-    figures = {key: getattr(report, key) for key in ("worst", "average", "balanced")}
-    rows = report.table.astype(object).where(report.table.notna(), None)
-    print(json.dumps(figures | {"groups": rows.to_dict("records")}, indent=2))
+    if args.html:
+        with replacing(args.html) as file:
+            file.write(report.to_html(fail_under=args.fail_under).encode())
+    print(json.dumps(report.to_dict(), indent=2) if args.json else report)
+    if args.fail_under is None or report.worst >= args.fail_under:
+        return 0
+    row = report.table.loc[report.table["accuracy"].idxmin()]
+    say(
+        f"The group ({row['label']}, {row['subgroup']}) has {row['correct']} of "
+        f"{row['n']} right, which is under {args.fail_under}."
+    )
+    return BELOW_THE_GATE
 
 
 def patch(args: Arguments) -> None:
@@ -35,6 +47,45 @@ def patch(args: Arguments) -> None:
     print(ml.patch(args.file, **{name: getattr(args, name) for name in names}))
     report = destination(args.out / "report.html", args.profile)
     print(f"\nThe report is {report}, beside the model.")
+
+
+def predict(args: Arguments) -> None:
+    """Classify images with a saved model, and give each class's probability."""
+    from modellens.data.folders import image_files
+
+    _check_output(args.csv, *args.inputs)
+    paths = image_files(args.inputs)
+    chances = _load(args.folder).probabilities(paths, device=args.device)
+    table = chances.add_prefix("probability ")
+    table.insert(0, "prediction", chances.idxmax(axis=1))
+    table.insert(0, "path", [path.as_posix() for path in paths])
+    if args.csv is None:
+        print(table.to_string(index=False, float_format="{:.4f}".format))
+        return
+    # A class such as -1 is no formula, and has to match its label in an audit.
+    safe = ml.results.without_formulas(table).replace(r"^'(-\d+)$", r"\1", regex=True)
+    with replacing(args.csv) as file:
+        safe.to_csv(file, index=False)
+    print(f"Wrote {args.csv}, with a row for each of {len(table):,} images.")
+
+
+def export(args: Arguments) -> None:
+    """Write a saved model as ONNX and as plain weights, for use without modellens."""
+    from modellens import _storage, exporting
+    from modellens.training.run import model_file
+
+    saved, onnx, weights = model_file(args.folder), args.onnx, args.weights
+    if onnx is None and weights is None:
+        onnx, weights = map(saved.with_name, ("model.onnx", "weights.safetensors"))
+    content = _storage.load(saved, "model")
+    _check_output(weights)
+    _check_output(onnx, *filter(None, [weights]))
+    if weights:  # which needs no network, so a user's own module will do as well
+        exporting.write_weights(content["model"], content["class_names"], weights)
+        print(f"Wrote {weights}.")
+    if onnx:
+        _load(saved).export(onnx=onnx)
+        print(f"Wrote {onnx}, and checked its probabilities in ONNX Runtime.")
 
 
 def compare(args: Arguments) -> None:
@@ -62,11 +113,27 @@ def study(args: Arguments) -> None:
     _present(runs, args.csv, ["dataset"] * (runs["dataset"].nunique() > 1) + notes)
 
 
+def _load(folder: Path) -> "ml.Run":
+    run = ml.load(folder)
+    if run.profile == "smoke":
+        say(SMOKE)
+    return run
+
+
+def _check_output(file: Path | None, *others: Path) -> None:
+    """Before any work, refuse a file that cannot be written or is needed as it is."""
+    if file is None:
+        return
+    if file.is_dir() or not os.access(file.parent, os.W_OK):
+        raise OSError(f"Cannot write {file}: give a file in a folder that exists.")
+    if file.resolve() in map(Path.resolve, others):
+        raise OSError(f"Cannot write {file}, since the command names it twice.")
+
+
 @contextmanager
 def _sweeping(args: Arguments) -> Iterator[dict[str, Any]]:
     """Check what can be checked before training, and yield a sweep's options."""
-    if args.csv and (args.csv.is_dir() or not os.access(args.csv.parent, os.W_OK)):
-        raise OSError(f"Cannot write {args.csv}: give a file in a folder that exists.")
+    _check_output(args.csv)
     smoke = args.csv and args.profile == "smoke"
     if smoke and ml.results.profiles_in(args.csv) - {"smoke"}:
         raise OSError(f"{args.csv} holds real results. Give a smoke run another file.")

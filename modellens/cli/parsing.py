@@ -3,6 +3,7 @@
 import argparse
 import ast
 import sys
+from contextlib import suppress
 from typing import Any, NoReturn
 
 Arguments = argparse.Namespace
@@ -75,6 +76,14 @@ def seeds(text: str) -> list[int]:
     if not names(text) or not all(seed.isdecimal() for seed in names(text)):
         raise argparse.ArgumentTypeError(f"give numbers such as 0,1,2, not {text!r}")
     return list(dict.fromkeys(map(int, names(text))))
+
+
+def fraction(text: str) -> float:
+    """Read a number from 0 to 1. A percentage is refused, since no model reaches 80."""
+    with suppress(ValueError):
+        if 0 <= float(text) <= 1:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"give a fraction such as 0.8, not {text!r}")
 
 
 def grid(text: str) -> tuple[str, list[object]]:

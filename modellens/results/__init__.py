@@ -48,9 +48,14 @@ def write(runs: pd.DataFrame, file: PathLike) -> None:
         runs: The table.
         file: Where to write it.
     """
-    safe = runs.replace(f"^({FORMULA})", r"'\1", regex=True).assign(format=FORMAT)
+    safe = without_formulas(runs).assign(format=FORMAT)
     with replacing(Path(file)) as output:
         safe.to_csv(output, index=False, float_format="%.6g")
+
+
+def without_formulas(table: pd.DataFrame) -> pd.DataFrame:
+    """Put an apostrophe before any text that a spreadsheet would run."""
+    return table.replace(f"^({FORMULA})", r"'\1", regex=True)
 
 
 def read(file: PathLike) -> pd.DataFrame:
