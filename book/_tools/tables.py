@@ -3,6 +3,7 @@
 python -m book._tools.tables
 """
 
+import argparse
 import json
 from collections.abc import Callable
 from functools import partial
@@ -184,8 +185,11 @@ def options(command: str) -> Rows:
     commands: Any = cli.parser()._actions[-1].choices
     rows = []
     for action in commands[command]._actions[1:]:
+        if action.help == argparse.SUPPRESS:
+            continue
         value = "|".join(action.choices or []) or action.metavar or action.dest.upper()
         usage = " ".join([*action.option_strings, *[value] * (action.nargs != 0)])
+        usage += "..." * (action.nargs == "+")
         usage, meaning = usage.replace("|", "\\|"), action.help % vars(action)
         rows.append({"Argument": f"`{usage}`", "Meaning": meaning})
     return rows
@@ -218,7 +222,10 @@ TABLES: dict[str, Callable[..., Rows]] = {
         each.__name__: each
         for each in (highlights, groups, transfer, photographs, real_patches, studies)
     },
-    **{name: partial(options, name) for name in ("audit", "patch", "compare", "study")},
+    **{
+        name: partial(options, name)
+        for name in ("audit", "patch", "predict", "export", "compare", "study")
+    },
 }
 
 
