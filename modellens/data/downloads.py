@@ -1,6 +1,7 @@
 """Finding data that does not ship with the package, and fetching it if allowed."""
 
 import os
+import shutil
 import tarfile
 import tempfile
 import warnings
@@ -69,9 +70,8 @@ def fetch_folder(
             archive, folder = Path(scratch, "archive"), Path(scratch, "unpacked")
             _retrieve(url, None, archive)
             try:
-                with tarfile.open(archive) as tar:
-                    tar.extractall(folder, filter="data")  # nothing lands outside
-            except (tarfile.TarError, EOFError, zlib.error):
+                _extract(archive, folder)
+            except (tarfile.TarError, EOFError, zlib.error, KeyError, RecursionError):
                 raise ValueError("it is not a whole and safe archive") from None
             check(folder / name)
             if not cached.exists():  # another process may have been faster
@@ -83,7 +83,10 @@ def fetch_folder(
 
 @contextmanager
 def quiet_hub() -> Iterator[None]:
-    """Keep Hugging Face's advice out of the output, and its bars if nobody watches."""
+    """Keep Hugging Face's advice out of the output, and its bars if nobody watches.
+
+    A model that cannot be fetched is `MissingData`, like any other failed download.
+    """
     from huggingface_hub.utils import logging as hub_logging
     from transformers.utils import logging
 
@@ -93,10 +96,31 @@ def quiet_hub() -> Iterator[None]:
         logging.disable_progress_bar()
     try:
         yield
+    except OSError as error:
+        raise MissingData(
+            f"Could not get a model from Hugging Face: {error} Try again, or set "
+            "HF_HOME to a copy of a cache that has the model."
+        ) from error
     finally:
         hub_logging.set_verbosity(level)
         if bars:
             logging.enable_progress_bar()
+
+
+def _extract(archive: Path, folder: Path) -> None:
+    """Write an archive's content as plain files, and none outside the folder.
+
+    The filters of `tarfile` would do, but need Python 3.11.4. Debian 12 has 3.11.2.
+    """
+    with tarfile.open(archive) as tar:
+        for member in tar:
+            path = (folder / member.name).resolve()
+            if not path.is_relative_to(folder.resolve()):
+                raise tarfile.TarError(member.name)
+            if content := tar.extractfile(member):  # a link leads within the archive
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with path.open("wb") as file:
+                    shutil.copyfileobj(content, file)
 
 
 def _retrieve(url: str, checksum: str | None, path: Path) -> None:

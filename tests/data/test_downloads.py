@@ -2,11 +2,13 @@ import hashlib
 import io
 import tarfile
 import threading
+from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from modellens.data import birds, downloads
+from modellens import backbones
+from modellens.data import birds, downloads, tokens
 
 BODY = b"the real file" * 100
 CHECKSUM = f"sha256:{hashlib.sha256(BODY).hexdigest()}"
@@ -106,3 +108,36 @@ def test_waterbirds_without_data_or_host_stops_and_says_how_to_get_it(
         downloads.MissingData, match=f"unpack a copy as .*{birds.FOLDER}"
     ):
         birds.waterbirds()
+
+
+def test_unpacking_needs_no_filter_and_follows_no_link_outside(tmp_path, monkeypatch):
+    for name in ("extract", "extractall"):  # which have no filter before Python 3.11.4
+        monkeypatch.delattr(tarfile.TarFile, name)
+    (file := tmp_path / "archive").write_bytes(BODIES["/archive"])
+    downloads._extract(file, tmp_path / "out")
+    assert (tmp_path / "out/set/labels").read_bytes() == BODY
+
+    link = tarfile.TarInfo("set/link")
+    link.type, link.linkname = tarfile.SYMTYPE, str(tmp_path / "out/set/labels")
+    with tarfile.open(file, "w") as tar:
+        tar.addfile(link)
+    with pytest.raises(KeyError):
+        downloads._extract(file, tmp_path / "linked")
+    assert not (tmp_path / "linked").exists()
+
+
+@pytest.mark.parametrize(
+    "load",
+    [
+        partial(backbones._build, "resnet18", weights=True),
+        partial(backbones._build, "dinov2-small", weights=True),
+        partial(tokens.distilbert.__wrapped__, 8),
+    ],
+    ids=["timm", "transformers", "tokens"],
+)
+def test_a_model_out_of_reach_is_missing_data(load, tmp_path, monkeypatch):
+    """That is the error on which the site keeps a chapter's committed notebook."""
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    with pytest.raises(downloads.MissingData, match="from Hugging Face"):
+        load()
