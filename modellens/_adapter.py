@@ -12,9 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from modellens._precision import HALVES
 from modellens._runtime import device_of, evaluating, seeded
-
-HALVES = (torch.float16, torch.bfloat16)
 
 
 def unwrapped(model: nn.Module) -> nn.Module:

@@ -175,6 +175,13 @@ def every_stage(recipe: Recipe, **settings: Any) -> Recipe:
     return changed(recipe, {(*p, k): v for p in stages for k, v in settings.items()})
 
 
+def in_mixed_precision(recipe: Recipe) -> Recipe:
+    """Have every classifier and generator of a recipe train in 16 bits on CUDA."""
+    kinds = (Settings, GANSettings)
+    stages = (a.path for a in nested_arguments(recipe) if type(a.value) in kinds)
+    return changed(recipe, {(*path, "precision"): "auto" for path in stages})
+
+
 def shrunk(part: Any, classifiers: Settings | None = None, **settings: int) -> Any:
     """Cut a recipe or a translator to the ``smoke`` profile: seconds, and no download.
 

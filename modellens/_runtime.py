@@ -6,7 +6,7 @@ import os
 import sys
 import time
 import warnings
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import contextmanager
 from itertools import chain
 from typing import TypeVar
@@ -20,16 +20,21 @@ Device = str | torch.device | None
 CPU = torch.device("cpu")
 #: How often long work reports on itself when its output is a log.
 LOG_SECONDS = 15
+#: Devices that lack kernels, in versions of PyTorch that we allow. On MPS, batch norm
+#: gets the gradient of channels-last input wrong, max-pooling and dense layers have no
+#: second derivative, and some ways of resizing are missing.
+LIMITED = {"mps"}
+
+
+def available() -> list[str]:
+    """Name the kinds of device that this machine has, the fastest first."""
+    gpus = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+    return [name for name, present in gpus.items() if present] + ["cpu"]
 
 
 def pick_device(device: Device = None) -> torch.device:
     """Return the named device. ``None`` or "auto" tries CUDA, MPS, then the CPU."""
-    available = {
-        "cuda": torch.cuda.is_available(),
-        "mps": torch.backends.mps.is_available(),
-        "cpu": True,
-    }
-    usable = [name for name, present in available.items() if present]
+    usable = available()
     if device is None or device == "auto":
         device = usable[0]
     if str(device).partition(":")[0] not in usable:
@@ -41,7 +46,40 @@ def pick_device(device: Device = None) -> torch.device:
 
 def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     """Copy a tensor to a device, without waiting for CUDA to finish its work first."""
+    if device.type in LIMITED:
+        return tensor.to(device, memory_format=torch.contiguous_format)
     return tensor.to(device, non_blocking=device.type == "cuda")
+
+
+def place(module: M, device: torch.device) -> M:
+    """Move a module to a device, with its weights in a layout that is safe there."""
+    if device.type in LIMITED:
+        for weight in module.parameters():
+            weight.data = weight.data.to(memory_format=torch.contiguous_format)
+    return module.to(device)
+
+
+def resampled(
+    kernel: Callable[..., torch.Tensor],
+    x: torch.Tensor,
+    *args: object,
+    **options: object,
+) -> torch.Tensor:
+    """Resize or pool images, by way of the CPU if their device may lack the kernel."""
+    detour = x.device.type in LIMITED
+    return kernel(x.cpu() if detour else x, *args, **options).to(x.device)
+
+
+def for_second_derivatives(device: torch.device, user: str) -> torch.device:
+    """Return the device if it can differentiate a gradient, and otherwise the CPU."""
+    if device.type not in LIMITED:
+        return device
+    warnings.warn(
+        f"{user} trains on the CPU. It needs second derivatives, which "
+        f"{device.type} lacks.",
+        stacklevel=3,
+    )
+    return CPU
 
 
 def device_of(module: nn.Module) -> torch.device:
@@ -54,7 +92,9 @@ def device_of(module: nn.Module) -> torch.device:
 def evaluating(module: M, device: torch.device) -> Iterator[M]:
     """Lend a module in evaluation mode on a device, and leave it as it was."""
     if device_of(module) != device:
-        module = copy.deepcopy(module).to(device)
+        module = place(copy.deepcopy(module), device)
+    elif device.type in LIMITED:
+        place(module, device)  # which changes its layout alone
     modes = [(part, part.training) for part in module.modules()]
     try:
         yield module.eval()
@@ -85,11 +125,19 @@ def reseed(seed: int, device: torch.device = CPU) -> None:
 
 @contextmanager
 def seeded(seed: int, device: torch.device = CPU) -> Iterator[None]:
-    """Seed PyTorch inside the block, and restore its random state afterwards."""
-    devices = [] if device.type == "cpu" else [device]
+    """Make PyTorch repeatable inside the block, and restore its state afterwards.
+
+    A seed is not enough on CUDA, whose fastest convolutions add in no fixed order.
+    """
+    devices, cudnn = [] if device.type == "cpu" else [device], torch.backends.cudnn
+    before = cudnn.deterministic, cudnn.benchmark
     with torch.random.fork_rng(devices, device_type=device.type if devices else "cuda"):
         reseed(seed, device)
-        yield
+        cudnn.deterministic, cudnn.benchmark = True, False
+        try:
+            yield
+        finally:
+            cudnn.deterministic, cudnn.benchmark = before
 
 
 def watched() -> bool:

@@ -10,7 +10,14 @@ from torch import Tensor, nn
 
 from modellens import _inference
 from modellens._digests import digest
-from modellens._runtime import Device, device_of, pick_device, seeded
+from modellens._runtime import (
+    LIMITED,
+    Device,
+    device_of,
+    pick_device,
+    resampled,
+    seeded,
+)
 from modellens.data import downloads
 from modellens.data.features import VECTORS, FeatureCache
 from modellens.data.inputs import Inputs
@@ -115,9 +122,10 @@ class Backbone(nn.Module):
             What the pretrained network takes.
         """
         x = x if self.size is None else resize(x, (self.size, self.size))
-        return ((x - self.mean) / self.std).contiguous(
-            memory_format=torch.channels_last
-        )
+        x = (x - self.mean) / self.std
+        if x.device.type in LIMITED:
+            return x.contiguous()
+        return x.contiguous(memory_format=torch.channels_last)
 
     def encode(
         self, x: Inputs, device: Device = None, output: Output | None = None
@@ -218,7 +226,9 @@ def resize(x: Tensor, size: tuple[int, ...]) -> Tensor:
     """Return images with this height and width."""
     if tuple(x.shape[-2:]) == tuple(size):
         return x
-    return F.interpolate(x, size, mode="bilinear", antialias=size[0] < x.shape[-2])
+    if size[0] >= x.shape[-2]:
+        return F.interpolate(x, size, mode="bilinear")
+    return resampled(F.interpolate, x, size, mode="bilinear", antialias=True)
 
 
 def _checked(output: Output) -> Output:

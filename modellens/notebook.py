@@ -1,14 +1,19 @@
-"""What the book's notebooks share: claims that can fail, and a check of parameters."""
+"""What the book's notebooks share: claims that can fail, parameters, and diagrams."""
 
 import ast
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from importlib.resources import files
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
+from modellens._files import PathLike
 from modellens._names import check_name
+from modellens.training.checkpoints import SHARED_FOLDER
 
-__all__ = ["Claims", "start"]
+__all__ = ["Claims", "diagram", "resume_from", "start"]
 
 
 @dataclass(frozen=True)
@@ -72,6 +77,35 @@ def start(namespace: Mapping[str, Any], **calibrated: object) -> Claims:
                 check_name("parameter", name, _assigned(declared))
             break
     return Claims([k for k, value in calibrated.items() if namespace[k] != value])
+
+
+def resume_from(folder: PathLike | None) -> None:
+    """Keep checkpoints of every later `modellens.fit`, and of every translator's.
+
+    Each run gets a subfolder, named for its data, model, settings and seed. So a
+    notebook that is run again skips what it had finished, and resumes the rest. A run
+    with ``on_check`` is left out, since its callback has to see every check.
+
+    Args:
+        folder: Where to keep them. ``None`` stops keeping them.
+    """
+    if folder is None:
+        os.environ.pop(SHARED_FOLDER, None)
+    else:
+        os.environ[SHARED_FOLDER] = str(Path(folder).expanduser().absolute())
+
+
+def diagram(name: str, alt: str) -> None:
+    """Display a method's diagram. As an output, it stays with a notebook that moves.
+
+    Args:
+        name: "camel" or "tofu".
+        alt: Its alt text.
+    """
+    from IPython.display import SVG, display
+
+    drawing = (files("modellens") / f"diagrams/{name}.svg").read_text("utf-8")
+    display(SVG(drawing), metadata={"image/svg+xml": {"alt": alt}})
 
 
 def _assigned(source: str) -> list[str]:

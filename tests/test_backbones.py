@@ -241,3 +241,14 @@ def test_the_papers_resnet_takes_a_step(dataset, name, lr, decay):
     recipe = recipe.vary(per_group=2) if name == "oracle" else recipe
     trained = [p for p in recipe.fit(task).model.parameters() if p.requires_grad]
     assert sum(p.numel() for p in trained) == 23_508_032 + 4098
+
+
+def test_a_frozen_model_is_plain_float32_even_on_a_cpu_with_16_bits(birds, monkeypatch):
+    """Its fast paths belong to encoding. In ``forward`` they would spoil an export."""
+    monkeypatch.setattr(_inference, "precision", lambda device: torch.bfloat16)
+    options = {"backbone": "test_resnet", "frozen": True, "weights": False}
+    model, types = ml.models.pretrained(birds.train, **options).eval(), set()
+    for layer in model.modules():
+        layer.register_forward_hook(lambda _, x, out: types.add(out.dtype))
+    model(birds.test.x[:2])
+    assert types == {torch.float32}

@@ -61,6 +61,13 @@ def test_recipes_with_sources_are_the_winners_too(study, dataset, figure):
         assert repr(book[name]) in set(winners["recipe"])
 
 
+def test_the_short_recipe_is_the_winner_of_its_search(digits):
+    tried = ml.results.load("short-tuning")
+    assert set(tried["split"]) == {"dev"}
+    winner = tried.groupby("recipe")["worst"].mean().idxmax()
+    assert ml.recipe("camel-short", digits, profile="quick").key == winner
+
+
 def test_misspelt_or_inapplicable_names_list_the_valid_ones(digits):
     with pytest.raises(ValueError, match=r"Unknown method 'gdro'. Choose from: erm, "):
         ml.recipe("gdro", digits)

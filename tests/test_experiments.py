@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 import modellens as ml
+from modellens._arguments import nested_arguments
 from modellens.translate import Transplant
 
 
@@ -51,12 +52,22 @@ def test_published_figures():
         ml.results.published("dfr")
 
 
-@pytest.mark.parametrize("name", ml.studies.STUDIES)
-def test_stored_runs_are_those_that_the_study_would_repeat(name, monkeypatch):
-    def stand_in(build):  # the real data would have to be downloaded
-        return lambda *a, profile: replace(build(*a, profile="smoke"), profile=profile)
+@pytest.fixture
+def small_data(monkeypatch):
+    def stand_in(build):  # the real data would have to be downloaded, or drawn
+        def small(*arguments, profile, **options):
+            return replace(
+                build(*arguments, profile="smoke", **options), profile=profile
+            )
+
+        return small
 
     for each in [
+        "mnist_correlation",
+        "mnist_three_subgroups",
+        "zigzag_transfer",
+        "colored_mnist",
+        "multi_source_mnist",
         "reviews",
         "waterbirds",
         "bird_transfer",
@@ -66,6 +77,26 @@ def test_stored_runs_are_those_that_the_study_would_repeat(name, monkeypatch):
         "celeba_transfer",
     ]:
         monkeypatch.setattr(ml.data, each, stand_in(getattr(ml.data, each)))
+
+
+@pytest.mark.parametrize("name", ml.studies.STUDIES)
+def test_no_quick_setting_leaks_into_a_study_at_the_papers_size(name, small_data):
+    def optimisers(recipe):
+        stages = (a.value for a in nested_arguments(recipe))
+        classifiers = (s for s in stages if isinstance(s, ml.Settings))
+        return {(s.optimizer, s.lr, s.weight_decay, s.precision) for s in classifiers}
+
+    published = {}
+    for trial in ml.studies.STUDIES[name].trials("paper"):
+        if (family := trial.task.family) not in published:
+            recipes = ml.recipes(trial.task).values()
+            published[family] = set().union(*map(optimisers, recipes))
+        assert optimisers(trial.recipe) <= published[family]
+    assert published
+
+
+@pytest.mark.parametrize("name", ml.studies.STUDIES)
+def test_stored_runs_are_those_that_the_study_would_repeat(name, small_data):
     study, stored = ml.studies.STUDIES[name], ml.results.load(name)
     planned = [
         (trial.method, repr(trial.recipe), seed)

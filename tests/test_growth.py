@@ -1,4 +1,3 @@
-import resource
 import subprocess
 import sys
 
@@ -6,6 +5,7 @@ import pytest
 
 from tests.benchmarks import growth
 
+resource = pytest.importorskip("resource")
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux", reason="It reads Linux's limits."
 )

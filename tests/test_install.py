@@ -1,6 +1,7 @@
 """An installed copy must carry everything that it needs, MNIST included."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -46,3 +47,12 @@ def test_compare_runs_from_an_empty_folder(tmp_path, source):
 def test_every_public_name_exists():
     assert all(hasattr(ml, name) for name in ml.__all__)
     assert not hasattr(ml, "Trained")
+
+
+def test_no_module_needs_unix_to_be_imported():
+    """Otherwise Windows could not even collect the tests."""
+    unix = re.compile(r"^(import|from) (resource|fcntl|pwd|grp|termios|pty)\b", re.M)
+    files = [
+        f for top in ("modellens", "tests", "book") for f in (ROOT / top).rglob("*.py")
+    ]
+    assert not [file.name for file in files if unix.search(file.read_text("utf-8"))]

@@ -239,6 +239,11 @@ def generated() -> dict[Path, str]:
         page: reproduction.refreshed(page.read_text("utf-8")),
         static / "explorer-runs.js": explorer(),
         **{static / f"diagrams/{k}.svg": draw(v) for k, v in DIAGRAMS.items()},
+        # The chapters take theirs from the package, since a notebook may be alone.
+        **{
+            ROOT / f"modellens/diagrams/{k}.svg": draw(DIAGRAMS[k])
+            for k in ("camel", "tofu")
+        },
     }
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from torch import nn
 
 from modellens._names import PROFILES, Profile, check_name
-from modellens._recipe import Recipe, shrunk
+from modellens._recipe import Recipe, in_mixed_precision, shrunk
 from modellens._runtime import Device
 from modellens.data import GroupedData, Task
 
@@ -57,14 +57,26 @@ class Family:
         return {name: self.sized(recipe, profile) for name, recipe in built.items()}
 
     def sized(self, recipe: Recipe, profile: Profile) -> Recipe:
-        """Mark a recipe as a profile's, which for "smoke" means cutting it."""
+        """Mark a recipe as a profile's. "smoke" cuts it, and "paper" suits a GPU."""
         recipe = replace(recipe, profile=profile)
+        if profile == "paper":
+            return in_mixed_precision(recipe)
         return shrunk(recipe, **self.smoke) if profile == "smoke" else recipe
 
     def trials(self, task: Task, names: Iterable[str] = ()) -> Iterator[Trial]:
         """Try some recipes as they are, or else all of them."""
         recipes = self.recipes(task)
         return (Trial(task, name, recipes[name]) for name in names or recipes)
+
+
+def regularised(recipe: Recipe, *choices: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return the settings of the optimiser to try. At ``paper``, only the paper's own.
+
+    Our rates and decays were chosen for AdamW, whose decay shrinks the weights by ``lr
+    * weight_decay`` a step. The papers' optimisers take the same number as an L2
+    penalty, and one of that size erases the network.
+    """
+    return [{}] if recipe.profile == "paper" else list(choices)
 
 
 def varied(recipes: Recipes, changes: Changes) -> Recipes:

@@ -13,7 +13,7 @@ from typing import Any
 from modellens import data
 from modellens._names import Profile
 from modellens.benchmarks import transfer
-from modellens.benchmarks.base import Recipes, Study, Trial, varied
+from modellens.benchmarks.base import Recipes, Study, Trial, regularised, varied
 from modellens.benchmarks.transfer import HIGH_DECAY, LOW_DECAY, TABLE_2
 from modellens.data import Task
 from modellens.models import tiny_cnn, tofu_cnn
@@ -70,7 +70,8 @@ def ablations(profile: Profile) -> Iterator[Trial]:
     tofu: Any = recipes["tofu"].method
     finetune: Any = recipes["finetune-pi"].method
     # With no contrast to learn, the usual weight decay would leave a constant.
-    gentle = replace(tofu.embedding, lr=3e-3, weight_decay=0.05)
+    (lighter,) = regularised(recipes["tofu"], {"lr": 3e-3, "weight_decay": 0.05})
+    gentle = replace(tofu.embedding, **lighter)
     unrelated = data.colored_mnist("odd", "even", bias="digit", profile=profile)
     changes: dict[str, dict[str, Any]] = {
         "none": {},

@@ -84,6 +84,7 @@ def quick(task: Task) -> Recipes:
         "irm": Recipe(IRM(), resize(LIGHT, 1500)),
         "cdat": Recipe(CDAT(strength=1.0), resize(LIGHT, 2500)),
         "camel": camel,
+        "camel-short": _cut(camel, translator=(250, 16), last=(700, 64)),
         "camel-cyclegan": camel.vary(translator=translators["cyclegan"], weight=15.0),
     }
     return tuned | _relatives(tuned, translators)
@@ -128,6 +129,7 @@ def paper(task: Task) -> Recipes:
         "camel": camel.vary(translator=translators["transplant"]),
         "camel-cyclegan": camel,
     }
+    recipes["camel-short"] = recipes["camel"]  # the paper's schedules are never cut
     return recipes | _relatives(recipes, translators)
 
 
@@ -167,6 +169,8 @@ def tuning(profile: Profile) -> Iterator[Trial]:
         winner = winners[name]
         grid = [*product(REGULARISATION, coefficients)]
         grid += [(resize(winner.settings, steps), {}) for steps in (1500, 2500)]
+        if profile == "paper":  # which keeps its own optimiser: see `regularised`
+            grid = [*product([winner.settings], coefficients)]
         for settings, own in grid:
             recipe = winner.vary(settings=settings, **own)
             shown = ("steps", "checks", "lr", "weight_decay")
@@ -175,6 +179,27 @@ def tuning(profile: Profile) -> Iterator[Trial]:
                 f"{key}={getattr(recipe.method, key):g}" for key in coefficients[0]
             )
             yield Trial(task, name, FAMILY.sized(recipe, profile), notes)
+
+
+def _cut(camel: Recipe, translator: tuple[int, int], last: tuple[int, int]) -> Recipe:
+    """Give each stage other steps and batches. The weights shrink as much as before."""
+    steps, size = translator
+    first = {"translator.settings.steps": steps, "translator.settings.batch_size": size}
+    decay = round(camel.settings.weight_decay * camel.settings.steps / last[0], 6)
+    return camel.vary(steps=last[0], batch_size=last[1], weight_decay=decay, **first)
+
+
+def short_tuning(profile: Profile) -> Iterator[Trial]:
+    """Search ways to spend under a third of CAMEL's time on its two stages."""
+    task = data.mnist_correlation(profile=profile)
+    if profile == "paper":
+        yield from FAMILY.trials(task, ["camel-short"])
+        return
+    camel = quick(task)["camel"]
+    for first, last in product([(250, 16), (400, 8)], [(700, 64), (1200, 32)]):
+        yield Trial(
+            task, "camel-short", FAMILY.sized(_cut(camel, first, last), profile)
+        )
 
 
 def main_table(profile: Profile) -> Iterator[Trial]:
@@ -243,6 +268,7 @@ def _briefly(task: Task, *names: str, **notes: float) -> Iterator[Trial]:
 
 STUDIES = {
     "tuning": Study(tuning, seeds=(0,), split="dev"),
+    "short-tuning": Study(short_tuning, seeds=(10, 11), split="dev"),
     "mnist-correlation": Study(main_table, measure=diagnostics),
     "ablations": Study(ablations),
     "correlation": Study(correlation),

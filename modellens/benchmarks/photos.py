@@ -12,7 +12,7 @@ from typing import Any
 
 from modellens._recipe import Recipe
 from modellens.benchmarks import transfer
-from modellens.benchmarks.base import Changes, Recipes, Trial, varied
+from modellens.benchmarks.base import Changes, Recipes, Trial, regularised, varied
 from modellens.benchmarks.transfer import HIGH_DECAY, LOW_DECAY, Network
 from modellens.data import Task
 from modellens.methods import CAMEL, DFR, ERM, Balanced, GroupDRO, Method
@@ -87,8 +87,9 @@ def with_sources(task: Task, backbone: Network = RESNET) -> Recipes:
     return varied(recipes, TRANSFER_WINNERS)
 
 
+#: Up to 400 images make a batch there, which is too many for a T4 at once.
 transfer_family = partial(
-    transfer.family, network=RESNET_50, lr=1e-4, weight_decay=0.01
+    transfer.family, network=RESNET_50, lr=1e-4, weight_decay=0.01, micro_batch=128
 )
 
 
@@ -111,7 +112,8 @@ def grid(trials: Iterable[Trial], *, wide: bool = False) -> Iterator[Trial]:
     }
     for trial in trials:
         tried = coefficients.get(type(trial.recipe.method), [{}])
-        for decay, own in product((1.0, 10.0, 40.0, 100.0), tried):
-            changes = {"weight_decay": decay, **own}
+        decays = ({"weight_decay": each} for each in (1.0, 10.0, 40.0, 100.0))
+        for decay, own in product(regularised(trial.recipe, *decays), tried):
+            changes = decay | own
             recipe = trial.recipe.vary(**changes)
             yield replace(trial, recipe=recipe, notes={**trial.notes, **changes})

@@ -9,7 +9,7 @@ from torch import nn
 
 from modellens import methods
 from modellens._recipe import Recipe, every_stage
-from modellens.benchmarks.base import Family, Recipes, Trial, varied
+from modellens.benchmarks.base import Family, Recipes, Trial, regularised, varied
 from modellens.data import Task
 from modellens.methods import DANN, MMD, PI, Finetune, Method, Reuse, WorstGroup
 from modellens.methods.discovering import BRIEF
@@ -103,5 +103,6 @@ def grid(family: Family, task: Task, names: Sequence[str] = ()) -> Iterator[Tria
     """Try each method at two strengths of regularisation, and of its coefficient."""
     for trial in family.trials(task, names):
         coefficients = OWN_COEFFICIENT.get(trial.method.split("-")[-1], [{}])
-        for decay, own in product((LOW_DECAY, HIGH_DECAY), coefficients):
+        decays = regularised(trial.recipe, LOW_DECAY, HIGH_DECAY)
+        for decay, own in product(decays, coefficients):
             yield Trial(task, trial.method, trial.recipe.vary(**decay, **own), decay)

@@ -8,7 +8,7 @@ from itertools import product
 from modellens import data
 from modellens._names import Profile
 from modellens.benchmarks import digits
-from modellens.benchmarks.base import Family, Recipes, Study, Trial
+from modellens.benchmarks.base import Family, Recipes, Study, Trial, regularised
 from modellens.data import Task
 from modellens.methods import TOFU, WorstGroup
 from modellens.methods.discovering import BRIEF
@@ -38,9 +38,11 @@ def tuning(profile: Profile) -> Iterator[Trial]:
     """Search the settings of TOFU's last step on zigzags."""
     task = data.zigzag_transfer(profile=profile)
     tofu = FAMILY.recipes(task)["tofu"]
-    for settings, steps in product(digits.REGULARISATION, (500, 2500)):
-        recipe = replace(tofu, settings=digits.resize(settings, steps))
-        yield Trial(task, "tofu", FAMILY.sized(recipe, profile))
+    grid = product(digits.REGULARISATION, (500, 2500))
+    for own in regularised(
+        tofu, *({"settings": digits.resize(*each)} for each in grid)
+    ):
+        yield Trial(task, "tofu", FAMILY.sized(replace(tofu, **own), profile))
 
 
 def main_table(profile: Profile) -> Iterator[Trial]:

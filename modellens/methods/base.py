@@ -176,7 +176,7 @@ def fit(
         "seed": seed,
     }
     how |= {} if augment is None else {"augment": augment}
-    with checkpointing(checkpoints, **given, **how):
+    with checkpointing(checkpoints, on_check is not None, **given, **how):
         run = method.train(model, visible, trainer)
     run = trainer.recorded(run, train)
     return replace(run, supervision=supervision, method=repr(method))

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from modellens._adapter import as_logits, float_type, unwrapped
-from modellens._runtime import device_of, evaluating
+from modellens._runtime import device_of, evaluating, send
 from modellens.backbones import Backbone
 from modellens.data import GroupedData
 from modellens.data.inputs import Inputs
@@ -71,7 +71,7 @@ def grad_cam(
     model = unwrapped(model)  # compiled code would skip the hooks
     if any(weight.is_inference() for weight in model.parameters()):
         model, layer = copy.deepcopy((model, layer))  # which autograd can then use
-    x = x.to(device_of(model), float_type(model))
+    x = send(x, device_of(model)).to(float_type(model))
 
     with evaluating(model, x.device):
         shapes = _output_shapes(model, x[:1])

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from modellens._precision import in_32_bits
 from modellens.data import Batch, GroupedData
 
 Losses = dict[str, Tensor]
@@ -39,7 +40,12 @@ class Objective(nn.Module):
 
     The loop adds up the named losses that `forward` returns. It also trains, moves
     and saves the objective's own parameters and buffers, so keep all state in those.
+
+    Attributes:
+        second_order: Whether it differentiates a gradient, which not every device can.
     """
+
+    second_order = False
 
     def setup(self, model: nn.Module, data: GroupedData) -> None:
         """Create whatever depends on the model or the training data.
@@ -149,6 +155,7 @@ def class_weights(y: Tensor) -> Tensor:
     return (1 / sizes) / (1 / sizes).sum()
 
 
+@in_32_bits
 def group_means(values: Tensor, group: Tensor, n_groups: int) -> tuple[Tensor, Tensor]:
     """Return the mean of the values in each group, and which groups have any.
 

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from modellens._names import look_up
+from modellens._precision import unmixed
 from modellens.data import Batch
 from modellens.metrics.divergences import js_divergence, kl_divergence, mixture
 from modellens.objectives.base import (
@@ -211,6 +212,7 @@ class WithCopies(WrappingObjective):
         """
         if self.translator.training:
             self.translator.eval()
-        batch = replace(batch, copies=self.translator(batch))
+        with unmixed(batch.x.device):  # so that they equal stored copies
+            batch = replace(batch, copies=self.translator(batch))
         losses: Losses = self.base(model, batch, step)
         return losses

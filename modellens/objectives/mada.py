@@ -67,6 +67,9 @@ class MADALoss(Objective):
     """
 
     ROUNDS = 3
+    #: The most input values that ascend at once: 32 photographs, or all the digits.
+    VALUES_AT_ONCE = 32 * 3 * 224 * 224
+    second_order = True
     fictitious: Tensor  # the paper's word for the adversarial examples
     labels: Tensor
 
@@ -125,7 +128,11 @@ class MADALoss(Objective):
         if stop > start:
             real = data.batch(torch.randint(len(data), (stop - start,)))
             real = real.to(device_of(model))
-            self.fictitious[start:stop] = self.ascend(model, real.x, real.y)
+            # Each example ascends on its own loss, so parts give the same result.
+            size = max(1, self.VALUES_AT_ONCE // real.x[0].numel())
+            parts = zip(real.x.split(size), real.y.split(size), strict=True)
+            made = [self.ascend(model, x, y) for x, y in parts]
+            self.fictitious[start:stop] = torch.cat(made)
             self.labels[start:stop] = real.y
 
     def ascend(self, model: nn.Module, x: Tensor, y: Tensor) -> Tensor:

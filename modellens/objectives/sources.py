@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from modellens._precision import in_32_bits
 from modellens.data import Batch, GroupedData
 from modellens.models import with_features
 from modellens.objectives.base import (
@@ -177,6 +178,7 @@ class DANNLoss(TasksLoss):
         return {"classification": losses.mean(), "environment": adversarial}
 
 
+@in_32_bits
 def moment_distance(a: Tensor, b: Tensor) -> Tensor:
     """Mean squared difference of two samples' means, plus that of their covariances."""
     return F.mse_loss(a.mean(0), b.mean(0)) + F.mse_loss(a.T.cov(), b.T.cov())

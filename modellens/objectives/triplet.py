@@ -7,10 +7,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from modellens._names import look_up
+from modellens._precision import in_32_bits
 from modellens.data import Batch, GroupedData
 from modellens.objectives.base import Losses, Objective, Step
 
 
+@in_32_bits
 def pairwise_triplet(right: Tensor, wrong: Tensor, margin: float) -> Tensor:
     """The triplet loss of TOFU's code, which compares single examples.
 
@@ -30,6 +32,7 @@ def pairwise_triplet(right: Tensor, wrong: Tensor, margin: float) -> Tensor:
     return F.relu(margin + near - far).mean((-2, -1))
 
 
+@in_32_bits
 def mean_triplet(right: Tensor, wrong: Tensor, margin: float) -> Tensor:
     """The triplet loss of TOFU's paper, which compares the means of three batches.
 

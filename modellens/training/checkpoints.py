@@ -1,5 +1,6 @@
 """Saving the loop's state, so that an interrupted run carries on where it stopped."""
 
+import os
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -10,8 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from modellens import _storage
+from modellens._digests import digest
 from modellens._files import PathLike
 from modellens.training.description import describe
+
+#: Training goes on for at least this many times as long as the last save took.
+WORK_PER_SAVE = 20
+#: Names a folder for the runs that name none. See `modellens.notebook.resume_from`.
+#: It is an environment variable so that joblib's processes see it too.
+SHARED_FOLDER = "MODELLENS_CHECKPOINTS"
 
 
 @dataclass(frozen=True)
@@ -20,7 +28,9 @@ class Checkpoints:
 
     Args:
         folder: Where the files go. It is made if it does not exist.
-        every: The seconds between saves. Every stage is also saved when it ends.
+        every: The least seconds between saves. Slow saves are spaced out further, so
+            that they take a twentieth of the time at most. With 0, every step is saved.
+            Every stage is also saved when it ends.
 
     Example:
         >>> Checkpoints("runs", every=300).within("erm").folder.as_posix()
@@ -62,17 +72,20 @@ class Slot:
 
     def __init__(self, path: Path, every: float, about: Mapping[str, str]) -> None:
         self.path, self.every, self.about = path, every, about
-        self.saved_at = time.monotonic()
+        self.saved_at, self.cost = time.monotonic(), 0.0
 
     @property
     def due(self) -> bool:
         """Whether it is time to save."""
-        return time.monotonic() - self.saved_at >= self.every
+        interval = self.every and max(self.every, WORK_PER_SAVE * self.cost)
+        return time.monotonic() - self.saved_at >= interval
 
     def save(self, state: Mapping[str, Any]) -> None:
         """Replace the checkpoint."""
+        start = time.monotonic()
         _storage.save(self.path, "checkpoint", {"about": self.about, "state": state})
         self.saved_at = time.monotonic()
+        self.cost = self.saved_at - start
 
     def load(self) -> dict[str, Any] | None:
         """Return the saved state, if there is one. Refuse another run's."""
@@ -100,12 +113,18 @@ _SLOTS: ContextVar[Iterator[Slot] | None] = ContextVar("slots", default=None)
 
 
 @contextmanager
-def checkpointing(checkpoints: Keep, **arguments: object) -> Iterator[None]:
+def checkpointing(
+    checkpoints: Keep, watched: bool = False, /, **arguments: object
+) -> Iterator[None]:
     """Save and resume every loop in the block, for the run with these arguments.
 
-    Without ``checkpoints``, the loops belong to any run that surrounds the block.
+    Without ``checkpoints``, the loops belong to any run that surrounds the block, or
+    else go to the `SHARED_FOLDER`, if one is set. A run that a callback has ``watched``
+    does not go there, because resuming would skip those calls.
     """
-    slots = _SLOTS.get()
+    slots, shared = _SLOTS.get(), os.environ.get(SHARED_FOLDER)
+    if shared and checkpoints is None and slots is None and not watched:
+        checkpoints = Path(shared, digest(describe(arguments)))
     if checkpoints is not None:
         where, about = Checkpoints.of(checkpoints), describe(arguments)
         paths = (Path(where.folder, f"stage-{i}.safetensors") for i in count(1))

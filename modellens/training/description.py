@@ -54,7 +54,11 @@ def describe(thing: Any, name: str = "") -> dict[str, str]:
 
 
 def stored_arguments(thing: Any) -> dict[str, Any]:
-    """Return the arguments that identify a stored dataclass or translator."""
+    """Return the arguments that identify a stored dataclass or translator.
+
+    The device is not among them, and so neither are the settings that fit a run to it.
+    """
+    thing = thing._on_any_device() if hasattr(thing, "_on_any_device") else thing
     cls, values = type(thing), arguments_of(thing)
     if is_dataclass(thing):  # with the fields that its constructor does not take
         values = {f.name: getattr(thing, f.name) for f in fields(thing)}

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn, optim
 from torch.amp.grad_scaler import GradScaler
 
+from modellens._precision import Precision, compute_type, widened
 from modellens._runtime import derive_seed, progress, reseed, seeded
 from modellens.objectives.base import Losses, Step
 from modellens.training.checkpoints import next_slot
@@ -36,6 +37,7 @@ class Loop:
         schedule: str,
         seed: int,
         device: torch.device,
+        precision: Precision = "float32",
     ) -> None:
         self.networks = networks
         self.optimizers = optimizers
@@ -45,6 +47,8 @@ class Loop:
         self.schedule = SCHEDULES[schedule]
         self.seed = seed
         self.device = device
+        self.dtype = compute_type(precision, device)
+        self.scaler = GradScaler(device.type, enabled=self.dtype == torch.float16)
         self.done = 0
         self.records: list[dict[str, float]] = []
         self.recent: list[Mapping[str, Any]] = []  # losses since the last check
@@ -92,6 +96,7 @@ class Loop:
             "done": self.done,
             "records": self.records,
             "recent": self._read_recent(),
+            "scaler": self.scaler.state_dict(),
         }
         return copy.deepcopy(state)
 
@@ -106,6 +111,8 @@ class Loop:
                 for key, value in moments.items():
                     if weight.ndim == 4 and value.ndim == 4:
                         moments[key] = torch.empty_like(weight).copy_(value)
+        if state.get("scaler"):  # only a run in float16 has one
+            self.scaler.load_state_dict(state["scaler"])
         self.done = state["done"]
         self.records, self.recent = state["records"], state["recent"]
 
@@ -153,7 +160,7 @@ def descend(
     """Take one gradient step on the sum of the losses. Only float16 needs a scaler."""
     parameters = [p for group in optimizer.param_groups for p in group["params"]]
     optimizer.zero_grad()
-    total = torch.stack(list(losses.values())).sum()
+    total = torch.stack([widened(loss) for loss in losses.values()]).sum()
     scaler.scale(total).backward(inputs=parameters)
     if clip is not None:
         scaler.unscale_(optimizer)

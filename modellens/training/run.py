@@ -17,10 +17,11 @@ from PIL import Image, ImageOps
 from torch import Tensor, nn
 
 from modellens import _storage, exporting
-from modellens._adapter import HALVES, as_logits, float_type, input_type, unwrapped
+from modellens._adapter import as_logits, float_type, input_type, unwrapped
 from modellens._files import PathLike
 from modellens._labels import Names, column_names, column_order, index_of
 from modellens._names import Profile, look_up
+from modellens._precision import HALVES
 from modellens._runtime import CPU, Device, evaluating, seeded
 from modellens.data import GroupedData
 from modellens.data.images import decode_all

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, Self, get_args
 
 from torch import nn, optim
 
 from modellens._arguments import check_types
 from modellens._names import check_name
+from modellens._precision import Precision
 
 
 def _one_cycle(done: float) -> float:
@@ -49,10 +50,14 @@ class Settings:
             data.
         precision: Either 16-bit choice trains in mixed precision, which is faster on a
             GPU. The weights stay in 32 bits. "float16" suits older GPUs, and scales its
-            gradients.
+            gradients. "auto" takes the type that suits a CUDA device, and float32
+            elsewhere.
         backbone_lr: The peak learning rate of the model's `Backbone`, or of its
             ``encoder`` if it has none. Pretrained weights usually need a far smaller
             one than a new head. By default it is ``lr``.
+        micro_batch: The most inputs whose activations are held at once. A larger batch
+            goes through the network in parts, whose gradients are accumulated. The loss
+            is still that of the whole batch, but batch norm sees one part at a time.
 
     Example:
         >>> fine_tuning = Settings(steps=300, lr=1e-3, backbone_lr=1e-5)
@@ -68,17 +73,22 @@ class Settings:
     schedule: Literal["one-cycle", "constant", "late-decay"] = "one-cycle"
     clip: float | None = None
     checks: int = 5
-    precision: Literal["float32", "bfloat16", "float16"] = "float32"
+    precision: Precision = "float32"
     backbone_lr: float | None = None
+    micro_batch: int | None = None
 
     def __post_init__(self) -> None:
         check_types(self, vars(self))
         check_name("optimizer", self.optimizer, OPTIMIZERS)
         check_name("schedule", self.schedule, SCHEDULES)
-        check_name("precision", self.precision, ("float32", "bfloat16", "float16"))
-        check_positive(
-            self, "steps", "batch_size", "lr", "checks", "clip", "backbone_lr"
-        )
+        check_name("precision", self.precision, get_args(Precision))
+        check_positive(self, "steps", "batch_size", "lr", "checks", "clip")
+        check_positive(self, "backbone_lr", "micro_batch")
+
+    def _on_any_device(self) -> Self:
+        """Leave out what only fits a run to its device. See `stored_arguments`."""
+        precision = "float32" if self.precision == "auto" else self.precision
+        return replace(self, precision=precision, micro_batch=None)
 
     def make_optimizer(
         self, parameters: Iterable[nn.Parameter], backbone: Iterable[nn.Parameter] = ()

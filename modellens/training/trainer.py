@@ -3,17 +3,25 @@
 import copy
 import warnings
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.amp.grad_scaler import GradScaler
 
 from modellens._adapter import adapted, trainable_copy
-from modellens._runtime import CPU, Device, derive_seed, device_of, pick_device, seeded
+from modellens._precision import mixed
+from modellens._runtime import (
+    CPU,
+    Device,
+    derive_seed,
+    device_of,
+    for_second_derivatives,
+    pick_device,
+    place,
+    seeded,
+)
 from modellens.data import Batch, GroupedData
 from modellens.data.schema import Schema
 from modellens.data.undeclared import Withheld
@@ -22,6 +30,7 @@ from modellens.metrics.evaluation import logits, report_logits
 from modellens.models import backbone_parameters
 from modellens.objectives.base import Losses, MeanLoss, Objective, Step
 from modellens.report import GroupReport, ReportWarning
+from modellens.training.accumulation import accumulating
 from modellens.training.feed import Feed
 from modellens.training.loop import Loop, descend
 from modellens.training.run import Run
@@ -46,7 +55,7 @@ class Trainer:
         val: The data on which a checkpoint is chosen.
         select: The rule that chooses it, as in `fit`.
         seed: Sets the order of the batches, and all else that is random in training.
-        device: Where to train.
+        device: Where to train. A name, such as "auto", stands for its device.
         on_check: Called at every check with the step and the model as it then is.
         augment: Distorts every training batch, as in `fit`.
 
@@ -66,6 +75,10 @@ class Trainer:
     device: torch.device = CPU
     on_check: Callable[[int, nn.Module], object] | None = None
     augment: Augment | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.device, torch.device):
+            object.__setattr__(self, "device", pick_device(self.device))
 
     def train(
         self,
@@ -87,8 +100,13 @@ class Trainer:
             The checkpoint that the selection rule picks, with its history.
         """
         encoding, watch = self.encoding(model), self.on_check
+        device = self.device
+        for part in objective.modules():
+            if getattr(part, "second_order", False):
+                device = for_second_derivatives(device, type(part).__name__)
         on_features = replace(
             self,
+            device=device,
             val=None if self.val is None else encoding.data(self.val),
             on_check=watch and (lambda step, rest: watch(step, encoding.whole(rest))),
         )
@@ -176,18 +194,11 @@ class ClassifierLoop(Loop):
         self.trainer = trainer
         self.sampler = Sampler(data, sampling, settings.batch_size, seed)
         self.feed = Feed(data, trainer.device)
-        kind, dtype = trainer.device.type, getattr(torch, settings.precision)
-        self.precision: Callable[[], AbstractContextManager[object]] = (
-            nullcontext
-            if dtype == torch.float32
-            else partial(torch.autocast, kind, dtype)
-        )
-        self.scaler = GradScaler(kind, enabled=dtype == torch.float16)
         self.best: dict[str, Any] = {"score": None}
         with seeded(derive_seed(seed, "objective"), trainer.device):
             objective.setup(model, data)
         networks = nn.ModuleDict({"model": model, "objective": objective})
-        networks.to(trainer.device)
+        place(networks, trainer.device)
         backbone = backbone_parameters(networks)
         super().__init__(
             networks,
@@ -197,18 +208,23 @@ class ClassifierLoop(Loop):
             schedule=settings.schedule,
             seed=seed,
             device=trainer.device,
+            precision=settings.precision,
         )
 
     def update(self, step: Step) -> Losses:
         """Draw a batch, and descend on the objective's losses."""
         self.objective.refresh(self.model, self.data, step)
-        batch = self.feed(self.sampler(step.index))
+        batch = self.feed.step(self.sampler, step.index)
         if self.trainer.augment is not None:
             batch = augmented(batch, self.trainer.augment)
         if self.data.withheld:
             codes = batch.z.as_subclass(Withheld)
             batch = replace(batch, z=codes, group=codes)
-        with self.precision():
+        most = self.trainer.settings.micro_batch
+        with (
+            mixed(self.dtype, self.device),
+            accumulating(self.model, self.objective, most) if most else nullcontext(),
+        ):
             losses: Losses = self.objective(self.model, batch, step)
         descend(self.optimizers["all"], losses, self.trainer.settings.clip, self.scaler)
         return losses
@@ -230,16 +246,12 @@ class ClassifierLoop(Loop):
 
     def state_dict(self) -> dict[str, Any]:
         """Return the loop's state, with the best checkpoint so far."""
-        return super().state_dict() | {
-            "best": self.best,
-            "scaler": self.scaler.state_dict(),
-        }
+        return super().state_dict() | {"best": self.best}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue from the `state_dict` of a loop with the same arguments."""
         super().load_state_dict(state)
         self.best = state["best"]
-        self.scaler.load_state_dict(state["scaler"])
 
 
 def augmented(batch: Batch, augment: Augment) -> Batch:

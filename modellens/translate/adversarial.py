@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal, Self, get_args
 
 import pandas as pd
 import torch
@@ -12,7 +12,15 @@ from torch import Tensor, nn, optim
 
 from modellens._aliases import formerly
 from modellens._names import check_name
-from modellens._runtime import derive_seed, generator, seeded, send
+from modellens._precision import Precision, mixed, widened
+from modellens._runtime import (
+    derive_seed,
+    for_second_derivatives,
+    generator,
+    place,
+    seeded,
+    send,
+)
 from modellens.backbones import resize
 from modellens.data import Batch, GroupedData
 from modellens.objectives.base import Losses, Step
@@ -41,6 +49,8 @@ class GANSettings:
         size: Larger images are reduced to this side for training. The generators then
             edit the full image, but no finer than that. ``None`` leaves images as
             they are.
+        precision: The arithmetic of training, as in `modellens.Settings`. A fitted
+            translator always computes in float32.
     """
 
     steps: int = 1500
@@ -52,12 +62,18 @@ class GANSettings:
     shift: int = 2
     rotate: float = 0.0
     size: int | None = 32
+    precision: Precision = "float32"
 
     def __post_init__(self) -> None:
         check_name("schedule", self.schedule, SCHEDULES)
+        check_name("precision", self.precision, get_args(Precision))
         check_positive(
             self, "steps", "batch_size", "lr", "discriminator_lr", "examples", "size"
         )
+
+    def _on_any_device(self) -> Self:
+        """Leave out what only fits a run to its device. See `stored_arguments`."""
+        return replace(self, precision="float32") if self.precision == "auto" else self
 
     def reduced(self, shape: Sequence[int]) -> tuple[int, ...]:
         """Work out the shape that an image is trained at.
@@ -98,6 +114,8 @@ class GAN(StoredNames):
 
     generators: nn.Module
     discriminators: nn.Module
+    #: Whether a loss differentiates a gradient, which not every device can.
+    second_order = False
     _stored_as: ClassVar = {
         "discriminators": "critics",
         "image_discriminators": "judge",
@@ -155,7 +173,7 @@ class GANLoop(Loop):
         device: torch.device,
     ) -> None:
         self.size = settings.reduced(datasets[0].x.shape[1:])[1:]
-        self.gan, self.settings = gan.to(device), settings
+        self.gan, self.settings = place(gan, device), settings
         self.feeds = [Feed(data, device) for data in datasets]
         self.samplers = [
             Sampler(data, "groups", settings.batch_size, derive_seed(seed, "side", i))
@@ -176,21 +194,23 @@ class GANLoop(Loop):
             schedule=settings.schedule,
             seed=seed,
             device=device,
+            precision=settings.precision,
         )
 
     def update(self, step: Step) -> Losses:
         """Draw a batch from each domain, and update both sets of networks on it."""
         real = [
-            resize(feed(sampler(step.index)).x, self.size)
+            resize(feed.step(sampler, step.index).x, self.size)
             for feed, sampler in zip(self.feeds, self.samplers, strict=True)
         ]
         real = [jitter(x, self.settings) for x in real]
-        generator_losses, fakes = self.gan.generator_losses(real, step)
-        descend(self.optimizers["generators"], generator_losses)
-        discriminator_losses = self.gan.discriminator_losses(
-            real, [f.detach() for f in fakes]
-        )
-        descend(self.optimizers["critics"], discriminator_losses)
+        with mixed(self.dtype, self.device):
+            generator_losses, fakes = self.gan.generator_losses(real, step)
+        descend(self.optimizers["generators"], generator_losses, scaler=self.scaler)
+        with mixed(self.dtype, self.device):
+            fakes = [widened(each.detach()) for each in fakes]
+            discriminator_losses = self.gan.discriminator_losses(real, fakes)
+        descend(self.optimizers["critics"], discriminator_losses, scaler=self.scaler)
         return generator_losses | discriminator_losses
 
 
@@ -290,6 +310,8 @@ class AdversarialTranslator(Translator, StoredNames):
             gan_seed = derive_seed(seed, "game", number)
             if datasets := domain_data(data, domains, self.settings.examples, gan_seed):
                 gan = self.new_game(self.shape, domains)
+                if gan.second_order:
+                    device = for_second_derivatives(device, type(self).__name__)
                 loop = GANLoop(gan, datasets, self.settings, gan_seed, device)
                 loop.run(f"Fitting {self.name}")
                 histories[len(self.gans)] = loop.history

@@ -34,6 +34,8 @@ def gradient_penalty(discriminator: nn.Module, real: Tensor, fake: Tensor) -> Te
 class DAGANNetworks(GAN):
     """The domains are the classes. The discriminator sees two images of one class."""
 
+    second_order = True
+
     def __init__(self, shape: Sequence[int]) -> None:
         super().__init__()
         self.generators = Generator(shape, CODE_SIZE)

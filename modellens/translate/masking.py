@@ -11,7 +11,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from modellens._names import check_name
-from modellens.backbones import PATCH, Backbone
+from modellens._runtime import resampled
+from modellens.backbones import PATCH, Backbone, resize
 from modellens.data import Batch, GroupedData
 from modellens.translate.base import Translator
 
@@ -67,7 +68,7 @@ class MaskTranslator(Translator):
             tokens = _dinov2(x.device).cache(x.device)(x)
             features = tokens[:, 1:].to(x.device)
         else:
-            features = 20 * F.interpolate(x, GRID, mode="bilinear", antialias=True)
+            features = 20 * resize(x, (GRID, GRID))
             features = features.flatten(2).mT
         return F.pad(features, (0, 1), value=10.0)
 
@@ -120,7 +121,7 @@ def fit_mask(
 def draw_mask(features: Tensor, weights: Tensor, threshold: float, x: Tensor) -> Tensor:
     """Return where patches score above a threshold, with soft edges, at x's size."""
     scores = (features @ weights.to(features)).view(-1, 1, GRID, GRID)
-    scores = F.interpolate(scores, x.shape[-2:], mode="bicubic")
+    scores = resampled(F.interpolate, scores, x.shape[-2:], mode="bicubic")
     return (0.5 + 10 * (scores - threshold)).clamp(0, 1)
 
 
@@ -131,7 +132,9 @@ def paint_out(x: Tensor, mask: Tensor) -> Tensor:
     for cells in (2, 4, 8, 16):  # finer averages win, where they have pixels to go by
         total, weight = (
             F.interpolate(
-                F.adaptive_avg_pool2d(v, cells), x.shape[-2:], mode="bilinear"
+                resampled(F.adaptive_avg_pool2d, v, cells),
+                x.shape[-2:],
+                mode="bilinear",
             )
             for v in (x * known, known)
         )

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from modellens._precision import widened
 from modellens.backbones import resize
 from modellens.models import channels_last
 
@@ -38,6 +39,7 @@ class AdaIN(nn.Module):
     def forward(self, x: Tensor, code: Tensor) -> Tensor:
         """Normalise each channel of each image, then scale and shift it."""
         scale, shift = self.affine(code)[:, :, None, None].chunk(2, dim=1)
+        x = widened(x)  # its squares could overflow in 16 bits
         centred = x - x.mean((2, 3), keepdim=True)
         spread = (centred.square().mean((2, 3), keepdim=True) + 1e-5).sqrt()
         styled: Tensor = centred * ((1 + scale) / spread) + shift
@@ -100,7 +102,7 @@ class Generator(nn.Module):
         h = self.middle(h)
         h = _activate(h if self.style is None else self.style(h, code))
         h = _activate(self.merge(_activate(self.up2(h) + fine)))
-        out = resize(self.up1(h)[..., : x.shape[-2], : x.shape[-1]], size)
+        out = resize(widened(self.up1(h))[..., : x.shape[-2], : x.shape[-1]], size)
         return (out[:, :1] - 2).sigmoid(), out[:, 1:].sigmoid()
 
 

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from modellens._precision import widened
+
 
 def _down(inputs: int, outputs: int, stride: int = 2, norm: bool = True) -> nn.Module:
     return nn.Sequential(
@@ -67,7 +69,7 @@ class UNet(nn.Module):
         for up, skip in zip(self.ups, reversed(skips[:-1]), strict=True):
             h = torch.cat([up(h), skip], dim=1)
         h = self.last(h)[..., top : top + height, left : left + width]
-        return (h.tanh() + 1) / 2
+        return (widened(h).tanh() + 1) / 2
 
 
 class PatchDiscriminator(nn.Module):

@@ -37,6 +37,8 @@ def r1_penalty(logits: Tensor, x: Tensor) -> Tensor:
 class StarGANNetworks(GAN):
     """A style says how to look in a domain. It comes from noise, or from an image."""
 
+    second_order = True
+
     def __init__(
         self,
         shape: Sequence[int],
@@ -116,7 +118,7 @@ def _concatenate(real: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     """Return all domains' images in one batch, and the domain of each."""
     x = torch.cat(list(real))
     sizes = torch.tensor([len(each) for each in real], device=x.device)
-    return x, torch.repeat_interleave(sizes)
+    return x, torch.repeat_interleave(sizes, output_size=len(x))
 
 
 class StarGAN(AdversarialTranslator):

@@ -17,6 +17,7 @@ from tests.benchmarks import chapters, encoding, growth, speed
 PAGE = Path(__file__).parents[2] / "book/reference/performance.md"
 BENCHMARKS = {
     "speed": [speed.steps, speed.loop, speed.time_to_accuracy, speed.report],
+    "first": [speed.first_result],
     "growth": [growth.photographs, growth.audit],
     "encoding": [encoding.against_timm],
     "chapters": [chapters.generators],

@@ -4,7 +4,7 @@ import contextlib
 import copy
 import time
 import warnings
-from statistics import median
+from statistics import mean, median
 
 import numpy as np
 import pandas as pd
@@ -175,6 +175,35 @@ def time_to_accuracy():
     bound = "" if all(b.reached for _, b in races) else "over "
     measure = "Seconds to 92% on the worst group, against SpuCo, for three seeds"
     yield measure, figures, f"{bound}{ratio:.0f}", "at least 10", ratio >= 10
+
+
+def first_result():
+    """Time both stages of CAMEL on the digits, against the paper's worst group.
+
+    The clock counts CPU time on one thread, so that other work on the machine does not
+    enter. A step costs the same with any seed, so the long recipe runs only once.
+    """
+    task, threads = ml.data.mnist_correlation(), torch.get_num_threads()
+
+    def run(name, seed):
+        start = time.process_time()
+        model = ml.recipe(name, task).fit(task, seed=seed, device="cpu").model
+        seconds = time.process_time() - start
+        return seconds, 100 * ml.evaluate(model, task.test, device="cpu").worst
+
+    torch.set_num_threads(1)
+    order = [("camel-short", 0), ("camel", 0), ("camel-short", 1), ("camel-short", 2)]
+    first, (long, best), *others = (run(*each) for each in order)
+    torch.set_num_threads(threads)
+    seconds, worst = zip(first, *others, strict=True)
+    short = median(seconds)
+    measure = "CPU seconds for both stages, `camel-short` against `camel`"
+    figures = f"{short:.0f} against {long:.0f}"
+    yield measure, figures, f"{short / long:.2f}", "at most 0.33", short <= long / 3
+    measure = "Its worst test group in % with three seeds, and their mean over 97.8"
+    figures = f"{', '.join(f'{each:.1f}' for each in worst)} (`camel`: {best:.1f})"
+    ratio = mean(worst) / 97.8
+    yield measure, figures, f"{ratio:.3f}", "at least 1", ratio >= 1
 
 
 def report():

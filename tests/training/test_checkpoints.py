@@ -1,15 +1,17 @@
 import random
-import resource
-import signal
 import subprocess
 import sys
 import time
+import warnings
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 import modellens as ml
+from modellens import _storage
+from modellens._recipe import in_mixed_precision
 from modellens.training import checkpoints
 from modellens.training.loop import Loop
 
@@ -30,13 +32,19 @@ FEW = ml.Settings(steps=8, checks=4)
 
 
 def test_a_run_killed_at_random_moments_ends_with_the_same_weights(
-    tmp_path, same_weights
+    tmp_path, monkeypatch, same_weights
 ):
     python, folder = (
         [sys.executable, "-W", "ignore", "-c", TRAINING],
         tmp_path / "stages",
     )
-    subprocess.run([*python, "", tmp_path / "alone"], check=True)
+
+    def to_the_end(*arguments):  # in this process, which spares an import of PyTorch
+        monkeypatch.setattr(sys, "argv", ["", *map(str, arguments)])
+        with warnings.catch_warnings(action="ignore"):
+            exec(TRAINING, {})
+
+    to_the_end("", tmp_path / "alone")
     for stage in (1, 2, 2):
         file = folder / f"stage-{stage}.safetensors"
         before = file.exists() and file.stat().st_mtime_ns
@@ -46,8 +54,8 @@ def test_a_run_killed_at_random_moments_ends_with_the_same_weights(
                 time.sleep(0.005)
             time.sleep(random.uniform(0, 0.15))
             process.kill()
-        assert process.returncode == -signal.SIGKILL
-    subprocess.run([*python, folder, tmp_path / "killed"], check=True)
+        assert process.returncode == (1 if sys.platform == "win32" else -9)  # killed
+    to_the_end(folder, tmp_path / "killed")
 
     network = ml.models.camel_cnn(ml.data.mnist_correlation(profile="smoke").train)
     alone, killed = (
@@ -128,6 +136,7 @@ def test_another_runs_checkpoint_is_refused_by_name(points, tmp_path):
 def test_when_a_write_fails_halfway_the_last_checkpoint_still_resumes(
     points, tmp_path, same_weights
 ):
+    resource = pytest.importorskip("resource")  # which Windows lacks
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
 
     def fill_the_disk(step, _):
@@ -158,3 +167,53 @@ def test_checkpoints_leave_the_global_random_state_alone(points, tmp_path):
         checkpoints=tmp_path,
     )
     assert torch.equal(before, torch.get_rng_state())
+
+
+@pytest.mark.parametrize(
+    ("every", "cost", "interval"), [(30, 0.1, 30), (30, 15, 300), (600, 15, 600)]
+)
+def test_slow_saves_are_spaced_out(tmp_path, monkeypatch, every, cost, interval):
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(checkpoints, "time", clock)
+    monkeypatch.setattr(_storage, "save", lambda *_: setattr(clock, "now", cost))
+    slot = checkpoints.Slot(tmp_path / "file", every, {})
+    slot.save({})
+    clock.now += interval - 1
+    assert not slot.due
+    clock.now += 2
+    assert slot.due
+
+
+def test_a_run_resumes_with_the_settings_that_suit_another_device(
+    digits, tmp_path, monkeypatch, same_weights
+):
+    """So the ``paper`` recipes take up what they began before they had any."""
+    recipe = ml.recipe("camel", digits).vary(steps=1)
+    first = recipe.fit(digits, device="cpu", checkpoints=tmp_path)
+    monkeypatch.setattr(Loop, "_set_learning_rates", None)
+    fitted = in_mixed_precision(recipe).vary(micro_batch=8)
+    again = fitted.fit(digits, device="cpu", checkpoints=tmp_path)
+    assert same_weights(first.model, again.model)
+
+
+def test_a_notebooks_folder_keeps_each_run_apart(
+    points, tmp_path, monkeypatch, same_weights
+):
+    def fit(seed, **options):
+        model = ml.models.linear(points.train)
+        return ml.fit(model, points.train, ml.ERM(), settings=FEW, seed=seed, **options)
+
+    checks = []
+    ml.notebook.resume_from(tmp_path)
+    try:
+        first, second = fit(0), fit(1)
+        fit(0, on_check=lambda step, _: checks.append(step))
+        monkeypatch.setattr(Loop, "_set_learning_rates", None)
+        assert same_weights(fit(1).model, second.model)
+        assert same_weights(fit(0).model, first.model)
+    finally:
+        ml.notebook.resume_from(None)
+    assert checks == [2, 4, 6, 8]
+    assert len(list(tmp_path.iterdir())) == 2
+    with pytest.raises(TypeError):  # it trains again
+        fit(0)

@@ -4,11 +4,15 @@ Tensors on the "meta" device have no values. A step that runs there therefore ne
 reads one back, which is what would make it wait for a GPU.
 """
 
+import threading
+
 import pytest
 import torch
 from torch.utils.data import TensorDataset
 
 import modellens as ml
+from modellens._precision import compute_type
+from modellens._runtime import seeded
 from modellens.objectives import (
     ConsistencyLoss,
     GroupDROLoss,
@@ -17,8 +21,11 @@ from modellens.objectives import (
     Step,
     WithCopies,
     WorstGroupLoss,
+    mean_triplet,
+    pairwise_triplet,
 )
 from modellens.training import feed
+from modellens.training.accumulation import accumulating
 from modellens.training.trainer import ClassifierLoop
 
 META, CPU = torch.device("meta"), torch.device("cpu")
@@ -89,3 +96,87 @@ def test_on_cuda(digits, precision):
     assert (
         ml.evaluate(recipe.fit(digits, device="cuda").model, digits.test).average > 0.6
     )
+
+
+def test_the_next_batch_is_read_ahead_in_another_thread(points, monkeypatch):
+    source, readers = feed.Feed(points.train, META), {}
+    read = source._read
+
+    def noting(index):
+        readers[int(index)] = threading.current_thread()
+        return read(index)
+
+    monkeypatch.setattr(source, "_read", noting)
+    monkeypatch.setattr(feed, "send", lambda tensor, device: tensor)
+    for step in (0, 1, 2, 7):  # the last as after resuming
+        batch = source.step(lambda step: torch.tensor([step]), step)
+        assert torch.equal(batch.x, points.train.x[[step]])
+    here = threading.current_thread()
+    assert [step for step, thread in readers.items() if thread is here] == [0, 7]
+
+
+def test_seeding_asks_for_repeatable_convolutions_and_then_leaves_them(monkeypatch):
+    cudnn = torch.backends.cudnn
+    monkeypatch.setattr(cudnn, "benchmark", True)
+    with seeded(0):
+        assert (cudnn.deterministic, cudnn.benchmark) == (True, False)
+    assert (cudnn.deterministic, cudnn.benchmark) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("device", "capability", "dtype"),
+    [("cuda", (7, 5), "float16"), ("cuda", (8, 0), "bfloat16"), ("mps", (), "float32")],
+)
+def test_auto_precision_suits_the_card(monkeypatch, device, capability, dtype):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+    assert compute_type("auto", torch.device(device)) == getattr(torch, dtype)
+
+
+@pytest.mark.parametrize("loss", [pairwise_triplet, mean_triplet])
+def test_distances_do_not_overflow_in_float16(loss):
+    right = 300 + torch.rand(4, 8, generator=torch.Generator().manual_seed(0)).half()
+    with torch.autocast("cpu", torch.float16):
+        found = loss(right, right.flip(1), margin=5)
+    assert found == loss(right.float(), right.flip(1).float(), margin=5)
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        ml.WorstGroup(per_group=6),
+        ml.CAMEL(ml.translate.Counterparts()),
+        ml.CDAT(),
+        ml.LfF(),
+    ],
+    ids=lambda method: type(method).__name__,
+)
+def test_accumulation_gives_the_step_of_the_whole_batch(points, method):
+    model, sizes = ml.models.mlp(points.train), []
+
+    def note(layer, x, _):
+        sizes.append(len(x[0]) * torch.is_grad_enabled())
+
+    def fit(**options):
+        settings = ml.Settings(steps=5, batch_size=24, optimizer="sgd", **options)
+        sizes.clear()
+        return ml.fit(
+            model, points.train, method, settings=settings, device="cpu"
+        ).model
+
+    model.encoder[1].register_forward_hook(note)
+    whole, parts = fit(lr=0.1), fit(lr=0.1, micro_batch=7)
+    assert max(sizes) <= 7
+    assert "forward" not in vars(parts.encoder)
+    torch.testing.assert_close(parts.state_dict(), whole.state_dict())
+
+
+def test_a_part_runs_again_with_the_weights_that_it_was_lent(points):
+    model, x = ml.models.mlp(points.train), points.train.x[:12]
+    lent = {k: (2 * v).detach().requires_grad_() for k, v in model.named_parameters()}
+
+    def gradients(most):
+        with accumulating(model, MeanLoss(), most):
+            loss = torch.func.functional_call(model, lent, x).square().sum()
+        return torch.autograd.grad(loss, list(lent.values()))
+
+    torch.testing.assert_close(gradients(5), gradients(12))
