@@ -11,6 +11,25 @@
 # nearly no even digit has. One is trained as usual, and the other is *patched*. We then
 # show both some new **even** digits. The answers are under the images.
 
+# %% tags=["set-up", "remove-cell"]
+# Installs modellens, if need be. A published copy has the address filled in.
+install_from = ""
+
+import importlib.util
+import subprocess
+import sys
+
+if install_from:
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", install_from]
+    subprocess.run(pip, check=True)
+elif not getattr(importlib.util.find_spec("modellens"), "origin", None):
+    raise ModuleNotFoundError(
+        "This notebook needs modellens, which is not on PyPI. Above, set "
+        "install_from to 'git+' followed by the address of the repository "
+        "that the notebook came from, or to the path of a copy or a zip file "
+        "of it (in Colab, upload one under Files). Then run this cell again."
+    )
+
 # %% tags=["parameters", "remove-cell"]
 profile = "quick"  # or "smoke", for a test; or "paper", for a GPU
 seed = 0
@@ -23,13 +42,10 @@ import modellens as ml
 claim = ml.notebook.start(globals(), profile="quick")
 task = ml.data.mnist_correlation(profile=profile)
 recipes = [
-    ml.recipe("erm", task).vary(select="average"),
-    ml.recipe("camel", task),
+    ml.studies.short(ml.recipe("erm", task)).vary(select="average"),
+    ml.recipe("camel-short", task),
 ]
-usual, patched = (
-    ml.studies.short(each).fit(task, seed=seed, device=device)
-    for each in recipes
-)
+usual, patched = (each.fit(task, seed=seed, device=device) for each in recipes)
 
 even = task.test.where(label="even")
 clean, marked = (even.where(subgroup=z)[:10] for z in ("clean", "zigzag"))

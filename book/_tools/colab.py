@@ -7,7 +7,6 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-import nbformat
 from book._tools.execute import ROOT
 from nbformat import NotebookNode
 
@@ -40,19 +39,17 @@ class Release:
         folder = source.parent.relative_to(ROOT).as_posix()
 
         def absolute(link: re.Match[str]) -> str:
-            page = posixpath.normpath(f"{folder}/{link[1]}").removeprefix(
-                "book/_static"
-            )
-            page = f"_static{page}" if page.startswith("/") else page
+            page = posixpath.normpath(f"{folder}/{link[1]}")
             page = re.sub(r"\.(ipynb|md)$", ".html", page)
             return f"]({self.site.rstrip('/')}/{page}{link[2] or ''})"
 
+        install = f'install_from = "git+{self.repository}@{self.commit}"'
         for cell in notebook.cells:
             if cell.cell_type == "markdown":
                 cell.source = RELATIVE_LINK.sub(absolute, cell.source)
+            elif "set-up" in cell.metadata.get("tags", []):
+                cell.source = cell.source.replace('install_from = ""', install)
             elif "solution" in cell.metadata.get("tags", []):
                 cell.source = f"# @title Solution\n{cell.source}"
                 cell.metadata.update(cellView="form", jupyter={"source_hidden": True})
-        install = f'%pip install --quiet "git+{self.repository}@{self.commit}"'
-        notebook.cells.insert(1, nbformat.v4.new_code_cell(install, id="install"))
         return notebook

@@ -88,8 +88,9 @@ def _published_metadata(cell: NotebookNode) -> dict[str, object]:
         }
     metadata: dict[str, object] = {"tags": tags} if tags else {}
     for output in cell.get("outputs", []):
-        if alt := output.get("metadata", {}).get("image/png", {}).get("alt"):
-            metadata["mystnb"] = {"image": {"alt": alt}}
+        for kind in ("image/png", "image/svg+xml"):
+            if alt := output.get("metadata", {}).get(kind, {}).get("alt"):
+                metadata["mystnb"] = {"image": {"alt": alt}}
     return metadata
 
 

@@ -4,7 +4,7 @@
     python -m book._tools.paper --profile smoke   # minutes, to check the path
 
 The site then shows these notebooks, and the reproduction page these results. A rerun
-skips what is finished, and resumes the studies. Whatever lacks its data is left out.
+skips what is finished, and resumes the rest. Whatever lacks its data is left out.
 """
 
 import argparse
@@ -18,6 +18,8 @@ from book._tools.execute import BUILD, CHAPTERS, execute, find
 from modellens._names import PROFILES, Profile
 
 FOLDER = BUILD / "paper"
+#: The chapters that have a ``paper`` size, and so take a folder for checkpoints.
+RESUMABLE = CHAPTERS[1:-1]
 #: The searches chose the settings of ``quick``. The papers' settings are given.
 STUDIES = [name for name, study in ml.studies.STUDIES.items() if study.split == "test"]
 
@@ -31,8 +33,9 @@ def run(
 ) -> int:
     """Write each notebook and table that is not there yet, and count the failures."""
 
+    keep = folder.absolute() / "checkpoints"
+
     def study(name: str, output: Path) -> None:
-        keep = folder / "checkpoints"
         runs = ml.studies.run(name, profile=profile, seeds=seeds, checkpoints=keep)
         if "error" in runs:
             raise RuntimeError(runs["error"].dropna().iloc[0])
@@ -40,7 +43,10 @@ def run(
 
     jobs: dict[Path, Callable[[Path], object]] = {}
     for source in chapters:
-        work = partial(execute, source, parameters={"profile": profile})
+        parameters: dict[str, str] = {"profile": profile}
+        if source in RESUMABLE:
+            parameters |= {"checkpoints": str(keep / "chapters")}
+        work = partial(execute, source, parameters=parameters)
         jobs[folder / profile / f"{source.stem}.ipynb"] = work
     jobs |= {folder / profile / f"{name}.csv": partial(study, name) for name in studies}
 
@@ -76,5 +82,5 @@ if __name__ == "__main__":
     parser.add_argument("--studies", nargs="*", choices=STUDIES, default=STUDIES)
     parser.add_argument("--seeds", nargs="+", type=int, help="default: each study's")
     args = parser.parse_args()
-    chosen = CHAPTERS[1:-1] if args.chapters is None else [*map(find, args.chapters)]
+    chosen = RESUMABLE if args.chapters is None else [*map(find, args.chapters)]
     raise SystemExit(bool(run(FOLDER, args.profile, chosen, args.studies, args.seeds)))

@@ -7,7 +7,6 @@ from html import escape
 from pathlib import Path
 
 import jinja2
-from book._tools.execute import ROOT
 from nbconvert.filters import markdown2html
 from nbformat import NotebookNode
 
@@ -43,6 +42,9 @@ def _figures(cell: NotebookNode) -> Iterator[str]:
     for output in cell.outputs:
         if image := output.get("data", {}).get("image/png"):
             yield _figure("png", image, cell.metadata.mystnb.image.alt)
+        elif drawing := output.get("data", {}).get("image/svg+xml"):
+            image = base64.b64encode(drawing.encode()).decode()
+            yield _figure("svg+xml", image, cell.metadata.mystnb.image.alt)
 
 
 def _points(heading: str, text: str) -> Iterator[str]:
@@ -55,9 +57,6 @@ def _points(heading: str, text: str) -> Iterator[str]:
             asked = f"<summary>{_html(question[3:], inline=True)}</summary>"
             yield f"<details>{asked}{_html(answer)}</details>"
     else:
-        for alt, name in re.findall(r"!\[(.*?)\]\(\.\./(\S+\.svg)\)", text, re.DOTALL):
-            drawing = base64.b64encode((ROOT / "book" / name).read_bytes()).decode()
-            yield _figure("svg+xml", drawing, alt)
         # A formula comes with the paragraph that leads up to it.
         for lead, formula in re.findall(
             r"((?:[^\n]+\n)+)\n(\$\$.*?\$\$)", text, re.DOTALL

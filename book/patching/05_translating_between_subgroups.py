@@ -13,10 +13,30 @@
 # to know about GANs. The chapter takes about two minutes on two CPU cores, and
 # downloads nothing.
 
+# %% tags=["set-up", "remove-cell"]
+# Installs modellens, if need be. A published copy has the address filled in.
+install_from = ""
+
+import importlib.util
+import subprocess
+import sys
+
+if install_from:
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", install_from]
+    subprocess.run(pip, check=True)
+elif not getattr(importlib.util.find_spec("modellens"), "origin", None):
+    raise ModuleNotFoundError(
+        "This notebook needs modellens, which is not on PyPI. Above, set "
+        "install_from to 'git+' followed by the address of the repository "
+        "that the notebook came from, or to the path of a copy or a zip file "
+        "of it (in Colab, upload one under Files). Then run this cell again."
+    )
+
 # %% tags=["parameters"]
 profile = "quick"  # or "smoke", for a test; or "paper", for a GPU
 seed = 0
 device = "auto"
+checkpoints = None  # a folder, from which an interrupted run resumes
 cycle = 5.0  # the weight of the CycleGAN's round trips; the paper uses 10
 
 # %%
@@ -28,6 +48,7 @@ import torch
 import torch.nn.functional as F
 
 claim = ml.notebook.start(globals(), profile="quick", cycle=5.0)
+ml.notebook.resume_from(checkpoints)
 task = ml.data.mnist_correlation(profile=profile)
 
 # %% [markdown]
@@ -141,9 +162,9 @@ sample = task.dev.balanced(5)
 clean, marked = sample.where(subgroup="clean"), sample.where(subgroup="zigzag")
 rows = {
     "real zigzag": marked.x[:],
-    "removed": cyclegan.translate(marked, to="clean"),
+    "removed": cyclegan.translate(marked, to="clean", device=device),
     "real clean": clean.x[:],
-    "added": cyclegan.translate(clean, to="zigzag"),
+    "added": cyclegan.translate(clean, to="zigzag", device=device),
 }
 ml.plots.show(
     ml.plots.image_rows(rows),
@@ -265,7 +286,7 @@ with torch.no_grad():
     overlay, added = transplant_by_hand(remover.remove, marked.x[:], clean.x[:])
 rows = {
     "donor b": marked.x[:],
-    "R(b)": transplant.translate(marked, to="clean"),
+    "R(b)": transplant.translate(marked, to="clean", device=device),
     "overlay r": overlay,
     "receiver a": clean.x[:],
     "a + r": added,
@@ -318,7 +339,7 @@ misused.fit(flipped, seed=seed, device=device)
 some = flipped.where(subgroup=1)[:10]
 rows = {
     "upside down": some.x[:],
-    "translated": misused.translate(some, to=0),
+    "translated": misused.translate(some, to=0, device=device),
     "should be": some.counterparts[:][:, 0],
 }
 ml.plots.show(
@@ -422,7 +443,11 @@ def mean_mark(translator, clean):
 # %% tags=["solution"]
 def mean_mark(translator, clean):
     """Return the mean absolute change, at each pixel, to the clean data."""
-    return (translator.translate(clean, to="zigzag") - clean.x[:]).abs().mean(0)
+    return (
+        (translator.translate(clean, to="zigzag", device=device) - clean.x[:])
+        .abs()
+        .mean(0)
+    )
 
 
 # %% tags=["check"]

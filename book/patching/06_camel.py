@@ -14,10 +14,30 @@
 # but you can read on without them. The chapter takes about three minutes on two CPU
 # cores, and downloads nothing.
 
+# %% tags=["set-up", "remove-cell"]
+# Installs modellens, if need be. A published copy has the address filled in.
+install_from = ""
+
+import importlib.util
+import subprocess
+import sys
+
+if install_from:
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", install_from]
+    subprocess.run(pip, check=True)
+elif not getattr(importlib.util.find_spec("modellens"), "origin", None):
+    raise ModuleNotFoundError(
+        "This notebook needs modellens, which is not on PyPI. Above, set "
+        "install_from to 'git+' followed by the address of the repository "
+        "that the notebook came from, or to the path of a copy or a zip file "
+        "of it (in Colab, upload one under Files). Then run this cell again."
+    )
+
 # %% tags=["parameters"]
 profile = "quick"  # or "smoke", for a test; or "paper", for a GPU
 seed = 0
 device = "auto"
+checkpoints = None  # a folder, from which an interrupted run resumes
 method = "camel"  # with the transplant translator; or "camel-cyclegan"
 weight = None  # of the consistency loss; None keeps the recipe's
 rerun = False  # True repeats the stored three-seed study, in about 25 minutes
@@ -31,6 +51,7 @@ import torch.nn.functional as F
 claim = ml.notebook.start(
     globals(), profile="quick", method="camel", weight=None
 )
+ml.notebook.resume_from(checkpoints)
 task = ml.data.mnist_correlation(profile=profile)
 
 # %% [markdown]
@@ -56,10 +77,15 @@ ml.plots.show(
 # 1. Train a **translator**, which makes a **copy** of an example in every subgroup.
 # 2. Train the classifier to be right on the original, and *consistent* across the
 #    original and its copies.
-#
-# ![An original and its translations go through one classifier, to SGDRO and a
-# consistency loss.](../_static/diagrams/camel.svg)
-#
+
+# %% tags=["remove-input"]
+ml.notebook.diagram(
+    "camel",
+    alt="An original and its translations go through one classifier, to SGDRO "
+    "and a consistency loss.",
+)
+
+# %% [markdown]
 # ## The consistency loss
 #
 # Write $f(x)$ for the classifier's class probabilities, and $\tilde{x}_1, \dots,
@@ -175,7 +201,7 @@ if weight is not None:
     recipe = recipe.vary(weight=weight)
 translator = recipe.translator.fit(task.train, seed=seed, device=device)
 
-copies = translator.copies(sample, seed=seed)
+copies = translator.copies(sample, seed=seed, device=device)
 rows = {
     "original": sample.x[:],
     "clean copy": copies[:, 0],
@@ -460,9 +486,15 @@ class Line(ml.translate.Translator):
 
 
 # %% tags=["check"]
-line = Line().fit(task.train)
-assert torch.equal(line.translate(sample, to="clean"), sample.x[:])
-white_rows = (line.translate(sample, to="zigzag") == 1).all(-1).sum((1, 2))
+line = Line().fit(task.train, device=device)
+assert torch.equal(
+    line.translate(sample, to="clean", device=device), sample.x[:]
+)
+white_rows = (
+    (line.translate(sample, to="zigzag", device=device) == 1)
+    .all(-1)
+    .sum((1, 2))
+)
 assert (white_rows == 1).all()
 run = ml.studies.short(recipe).vary(translator=line).fit(task, device=device)
 result = ml.evaluate(run.model, task.dev, device=device)

@@ -12,10 +12,30 @@
 # a little probability. The chapter takes about a minute on two CPU cores, and downloads
 # nothing.
 
+# %% tags=["set-up", "remove-cell"]
+# Installs modellens, if need be. A published copy has the address filled in.
+install_from = ""
+
+import importlib.util
+import subprocess
+import sys
+
+if install_from:
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", install_from]
+    subprocess.run(pip, check=True)
+elif not getattr(importlib.util.find_spec("modellens"), "origin", None):
+    raise ModuleNotFoundError(
+        "This notebook needs modellens, which is not on PyPI. Above, set "
+        "install_from to 'git+' followed by the address of the repository "
+        "that the notebook came from, or to the path of a copy or a zip file "
+        "of it (in Colab, upload one under Files). Then run this cell again."
+    )
+
 # %% tags=["parameters"]
 profile = "quick"  # or "smoke", for a test; or "paper", for a GPU
 seed = 0
 device = "auto"
+checkpoints = None  # a folder, from which an interrupted run resumes
 poor_steps = 10  # how long the poor translator trains
 
 # %%
@@ -27,6 +47,7 @@ import pandas as pd
 import torch
 
 claim = ml.notebook.start(globals(), profile="quick", poor_steps=10)
+ml.notebook.resume_from(checkpoints)
 task = ml.data.mnist_correlation(profile=profile)
 recipe = ml.studies.short(ml.recipe("camel", task))
 
@@ -52,7 +73,7 @@ shown = task.test.where(subgroup="zigzag").balanced(6)
 sets = {"true": shown.counterparts[:]}
 for name, translator in translators.items():
     translator.fit(task.train, seed=seed, device=device)
-    sets[name] = translator.copies(shown)
+    sets[name] = translator.copies(shown, device=device)
 rows = {
     f"{k}, {to}": v[:, z]
     for k, v in sets.items()
@@ -285,7 +306,7 @@ for name, translator in translators.items():
         ml.metrics.version_logits(model, versions, device=device)
         for versions in (
             test.counterparts[:],
-            translator.copies(test, seed=seed),
+            translator.copies(test, seed=seed, device=device),
         )
     ]
     terms[name] = ml.metrics.theorem_terms(*logits[name])

@@ -12,10 +12,30 @@
 # [6](06_camel.ipynb). The chapter takes about two minutes on two CPU cores, and
 # downloads nothing.
 
+# %% tags=["set-up", "remove-cell"]
+# Installs modellens, if need be. A published copy has the address filled in.
+install_from = ""
+
+import importlib.util
+import subprocess
+import sys
+
+if install_from:
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", install_from]
+    subprocess.run(pip, check=True)
+elif not getattr(importlib.util.find_spec("modellens"), "origin", None):
+    raise ModuleNotFoundError(
+        "This notebook needs modellens, which is not on PyPI. Above, set "
+        "install_from to 'git+' followed by the address of the repository "
+        "that the notebook came from, or to the path of a copy or a zip file "
+        "of it (in Colab, upload one under Files). Then run this cell again."
+    )
+
 # %% tags=["parameters"]
 profile = "quick"  # or "smoke", for a test; or "paper", for a GPU
 seed = 0
 device = "auto"
+checkpoints = None  # a folder, from which an interrupted run resumes
 dataset = "mnist-correlation"  # or "mnist-three-subgroups"
 # The ablation that runs live. CAMEL itself has "translator", 5.0, "camel" and 0.2.
 copies = "distortions"  # "translator", "pairing" or "translator+distortions"
@@ -33,6 +53,7 @@ import torch.nn.functional as F
 claim = ml.notebook.start(
     globals(), profile="quick", dataset="mnist-correlation"
 )
+ml.notebook.resume_from(checkpoints)
 task = ml.data.load(dataset, profile=profile)
 
 
@@ -74,9 +95,12 @@ shown = task.train.where(subgroup=task.train.subgroup_names[0]).balanced(5)
 rows = {"original": shown.x[:]}
 for name, source in sources.items():
     if not source.fitted:
-        source.fit(task.train)
+        source.fit(task.train, device=device)
     # One draw an image, since distortions are shared by a few images in a batch.
-    each = [source.copies(shown[i], seed=i)[0, 1] for i in range(len(shown))]
+    each = [
+        source.copies(shown[i], seed=i, device=device)[0, 1]
+        for i in range(len(shown))
+    ]
     rows[name.replace("+", "\n+ ")] = torch.stack(each)
 ml.plots.show(
     ml.plots.image_rows(rows),
@@ -117,7 +141,7 @@ def train(name):
     def note(step, model):
         for split, data in rare.items():
             loss = F.cross_entropy(
-                ml.metrics.logits(model, data), data.y
+                ml.metrics.logits(model, data, device=device), data.y
             ).item()
             losses.append(
                 {"name": name, "split": split, "step": step, "loss": loss}

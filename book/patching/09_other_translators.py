@@ -10,10 +10,30 @@
 # You need chapters [5](05_translating_between_subgroups.ipynb) and [6](06_camel.ipynb).
 # The chapter takes about five minutes on two CPU cores, and downloads nothing.
 
+# %% tags=["set-up", "remove-cell"]
+# Installs modellens, if need be. A published copy has the address filled in.
+install_from = ""
+
+import importlib.util
+import subprocess
+import sys
+
+if install_from:
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", install_from]
+    subprocess.run(pip, check=True)
+elif not getattr(importlib.util.find_spec("modellens"), "origin", None):
+    raise ModuleNotFoundError(
+        "This notebook needs modellens, which is not on PyPI. Above, set "
+        "install_from to 'git+' followed by the address of the repository "
+        "that the notebook came from, or to the path of a copy or a zip file "
+        "of it (in Colab, upload one under Files). Then run this cell again."
+    )
+
 # %% tags=["parameters"]
 profile = "quick"  # or "smoke", for a test; or "paper", for a GPU
 seed = 0
 device = "auto"
+checkpoints = None  # a folder, from which an interrupted run resumes
 dataset = "mnist-correlation"  # for the first half; or "mnist-three-subgroups"
 rerun = False  # True repeats the stored studies, in about an hour
 
@@ -27,6 +47,7 @@ from modellens.translate.networks import AdaIN
 claim = ml.notebook.start(
     globals(), profile="quick", dataset="mnist-correlation"
 )
+ml.notebook.resume_from(checkpoints)
 task = ml.data.load(dataset, profile=profile)
 three = ml.data.mnist_three_subgroups(profile=profile)  # for the second half
 plain, marked, *_ = task.train.subgroup_names
@@ -120,12 +141,12 @@ augmented, dagan, stargan = Parallel(3, max_nbytes=None)(
 # %%
 rows = {
     "real zigzag": zigzagged.x[:],
-    "removed": augmented.translate(zigzagged, to=plain),
+    "removed": augmented.translate(zigzagged, to=plain, device=device),
     "real clean": clean.x[:],
 }
 for draw in (1, 2, 3):
     rows[f"added, code {draw}"] = augmented.translate(
-        clean, to=marked, seed=draw
+        clean, to=marked, seed=draw, device=device
     )
 ml.plots.show(
     ml.plots.image_rows(rows),
@@ -134,7 +155,7 @@ ml.plots.show(
 )
 
 # %% tags=["nbval-check-output"]
-quality = ml.translate.quality(augmented, task.dev).set_index(
+quality = ml.translate.quality(augmented, task.dev, device=device).set_index(
     ["source", "target"]
 )
 removal, addition = quality.loc[marked, plain], quality.loc[plain, marked]
@@ -160,7 +181,7 @@ claim("The added marks vary", addition["variety"], 0.4, 1)
 
 # %%
 originals = task.train.balanced(3)[:12]
-variations = dagan.copies(originals, seed=seed)
+variations = dagan.copies(originals, seed=seed, device=device)
 rows = {
     "original": originals.x[:],
     "code 1": variations[:, 0],
@@ -309,7 +330,7 @@ ml.plots.show(
 mixed = three.dev.balanced(2)
 rows = {"original": mixed.x[:]}
 for to in mixed.subgroup_names:
-    rows[f"to {to}"] = stargan.translate(mixed, to=to, seed=seed)
+    rows[f"to {to}"] = stargan.translate(mixed, to=to, seed=seed, device=device)
 ml.plots.show(
     ml.plots.image_rows(rows),
     alt="Twelve digits from three subgroups, each translated by StarGAN to clean, "
@@ -457,7 +478,9 @@ def code_effect(translator, data, to):
 # %% tags=["solution"]
 def code_effect(translator, data, to):
     """Return a float."""
-    first, second = (translator.translate(data, to=to, seed=s) for s in (0, 1))
+    first, second = (
+        translator.translate(data, to=to, seed=s, device=device) for s in (0, 1)
+    )
     return (first - second).abs().mean().item()
 
 

@@ -16,10 +16,30 @@
 # about 5,000 images through that backbone, which takes five to ten minutes on two CPU
 # cores. Later runs find their features in the cache.
 
+# %% tags=["set-up", "remove-cell"]
+# Installs modellens, if need be. A published copy has the address filled in.
+install_from = ""
+
+import importlib.util
+import subprocess
+import sys
+
+if install_from:
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", install_from]
+    subprocess.run(pip, check=True)
+elif not getattr(importlib.util.find_spec("modellens"), "origin", None):
+    raise ModuleNotFoundError(
+        "This notebook needs modellens, which is not on PyPI. Above, set "
+        "install_from to 'git+' followed by the address of the repository "
+        "that the notebook came from, or to the path of a copy or a zip file "
+        "of it (in Colab, upload one under Files). Then run this cell again."
+    )
+
 # %% tags=["parameters"]
 profile = "quick"  # or "smoke", for a test; or "paper", for a GPU
 seed = 0
 device = "auto"
+checkpoints = None  # a folder, from which an interrupted run resumes
 specificity = 0.8  # the share of benign lesions that the test must pass
 rerun = (
     False  # True repeats the stored study of four folds, in about half an hour
@@ -35,6 +55,7 @@ from scipy.stats import binomtest
 
 task = ml.data.isic(profile=profile)
 claim = ml.notebook.start(globals(), profile="quick", specificity=0.8, seed=0)
+ml.notebook.resume_from(checkpoints)
 recipes, common = ml.recipes(task), {"seed": seed, "device": device}
 warnings.filterwarnings("ignore", "These groups have no examples")  # we know
 task

@@ -14,10 +14,30 @@
 # yourself](../reference/data.md), and the next cells stop if it is absent. Its terms
 # forbid passing the faces on, so this page shows none.
 
+# %% tags=["set-up", "remove-cell"]
+# Installs modellens, if need be. A published copy has the address filled in.
+install_from = ""
+
+import importlib.util
+import subprocess
+import sys
+
+if install_from:
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", install_from]
+    subprocess.run(pip, check=True)
+elif not getattr(importlib.util.find_spec("modellens"), "origin", None):
+    raise ModuleNotFoundError(
+        "This notebook needs modellens, which is not on PyPI. Above, set "
+        "install_from to 'git+' followed by the address of the repository "
+        "that the notebook came from, or to the path of a copy or a zip file "
+        "of it (in Colab, upload one under Files). Then run this cell again."
+    )
+
 # %% tags=["parameters"]
 profile = "quick"  # or "smoke", for a test; or "paper", for a GPU
 seed = 0
 device = "auto"
+checkpoints = None  # a folder, from which an interrupted run resumes
 show_faces = False  # True draws translations, for your own eyes only
 rerun = False  # True repeats the two stored studies, in about 15 minutes
 
@@ -29,6 +49,7 @@ import torch
 task = ml.data.celeba(profile=profile)
 images = len(task.test)  # the claims are for the sample that this page shows
 claim = ml.notebook.start(globals(), profile="quick", images=1544)
+ml.notebook.resume_from(checkpoints)
 book, common = ml.recipes(task), {"seed": seed, "device": device}
 task
 

@@ -9,6 +9,25 @@
 # You need only [chapter 1](../seeing/01_right_for_the_wrong_reason.ipynb). The chapter
 # takes about three minutes on two CPU cores, and downloads nothing.
 
+# %% tags=["set-up", "remove-cell"]
+# Installs modellens, if need be. A published copy has the address filled in.
+install_from = ""
+
+import importlib.util
+import subprocess
+import sys
+
+if install_from:
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", install_from]
+    subprocess.run(pip, check=True)
+elif not getattr(importlib.util.find_spec("modellens"), "origin", None):
+    raise ModuleNotFoundError(
+        "This notebook needs modellens, which is not on PyPI. Above, set "
+        "install_from to 'git+' followed by the address of the repository "
+        "that the notebook came from, or to the path of a copy or a zip file "
+        "of it (in Colab, upload one under Files). Then run this cell again."
+    )
+
 # %% tags=["parameters"]
 profile = "quick"  # or "smoke", for a test
 seed = 0
@@ -149,7 +168,7 @@ HTML(
 
 # %%
 model = ml.load(folder / "patched")
-model.predict([folder / "four-0.png", folder / "nine-0.png"])
+model.predict([folder / "four-0.png", folder / "nine-0.png"], device=device)
 
 # %% [markdown]
 # ## Predictions alone

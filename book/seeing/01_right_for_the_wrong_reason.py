@@ -10,10 +10,30 @@
 # You need to know how a classifier is trained in PyTorch. The chapter takes about a
 # minute on two CPU cores, and downloads nothing.
 
+# %% tags=["set-up", "remove-cell"]
+# Installs modellens, if need be. A published copy has the address filled in.
+install_from = ""
+
+import importlib.util
+import subprocess
+import sys
+
+if install_from:
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", install_from]
+    subprocess.run(pip, check=True)
+elif not getattr(importlib.util.find_spec("modellens"), "origin", None):
+    raise ModuleNotFoundError(
+        "This notebook needs modellens, which is not on PyPI. Above, set "
+        "install_from to 'git+' followed by the address of the repository "
+        "that the notebook came from, or to the path of a copy or a zip file "
+        "of it (in Colab, upload one under Files). Then run this cell again."
+    )
+
 # %% tags=["parameters"]
 profile = "quick"  # or "smoke", for a test; or "paper", for a GPU
 seed = 0
 device = "auto"
+checkpoints = None  # a folder, from which an interrupted run resumes
 correlation = 0.98  # between being odd and carrying a zigzag
 
 # %%
@@ -23,6 +43,7 @@ import pandas as pd
 import torch
 
 claim = ml.notebook.start(globals(), profile="quick", correlation=0.98)
+ml.notebook.resume_from(checkpoints)
 
 # %% [markdown]
 # ## Digits with a giveaway
@@ -152,7 +173,10 @@ rows = {
 }
 figure = ml.plots.image_rows(
     {name: data.x[:] for name, data in rows.items()},
-    captions={k: ml.metrics.predict(erm.model, v) for k, v in rows.items()},
+    captions={
+        k: ml.metrics.predict(erm.model, v, device=device)
+        for k, v in rows.items()
+    },
 )
 ml.plots.show(
     figure,

@@ -10,10 +10,30 @@
 # You need [chapter 1](01_right_for_the_wrong_reason.ipynb). The chapter takes about
 # three minutes on two CPU cores, and downloads nothing.
 
+# %% tags=["set-up", "remove-cell"]
+# Installs modellens, if need be. A published copy has the address filled in.
+install_from = ""
+
+import importlib.util
+import subprocess
+import sys
+
+if install_from:
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", install_from]
+    subprocess.run(pip, check=True)
+elif not getattr(importlib.util.find_spec("modellens"), "origin", None):
+    raise ModuleNotFoundError(
+        "This notebook needs modellens, which is not on PyPI. Above, set "
+        "install_from to 'git+' followed by the address of the repository "
+        "that the notebook came from, or to the path of a copy or a zip file "
+        "of it (in Colab, upload one under Files). Then run this cell again."
+    )
+
 # %% tags=["parameters"]
 profile = "quick"  # or "smoke", for a test; or "paper", for a GPU
 seed = 0
 device = "auto"
+checkpoints = None  # a folder, from which an interrupted run resumes
 methods = "erm,group-dro,camel"  # any names that `modellens compare` knows
 rerun = False  # True repeats the stored three-seed study, in about 25 minutes
 
@@ -33,6 +53,7 @@ from sklearn.preprocessing import StandardScaler
 claim = ml.notebook.start(
     globals(), profile="quick", methods="erm,group-dro,camel"
 )
+ml.notebook.resume_from(checkpoints)
 task = ml.data.mnist_correlation(profile=profile)
 test = task.test
 
@@ -71,7 +92,11 @@ def measure(function):
 
 
 results = pd.DataFrame(
-    {"worst group": measure(lambda m: ml.evaluate(m, test).worst)}
+    {
+        "worst group": measure(
+            lambda m: ml.evaluate(m, test, device=device).worst
+        )
+    }
 )
 results.round(3)
 
@@ -89,7 +114,9 @@ def flip_rate(model, pairs):
     return (clean.argmax(1) != marked.argmax(1)).float().mean().item()
 
 
-results["flip rate"] = measure(lambda m: ml.metrics.flip_rate(m, test))
+results["flip rate"] = measure(
+    lambda m: ml.metrics.flip_rate(m, test, device=device)
+)
 results.round(3)
 
 # %% [markdown]
@@ -101,7 +128,9 @@ results.round(3)
 some = test.where(subgroup="clean").balanced(300)
 figure, axes = ml.plots.new_figure(len(models), height=2.7, squeeze=False)
 for ax, (name, model) in zip(axes[0], models.items(), strict=True):
-    odds = ml.metrics.version_logits(model, some.counterparts[:]).diff()[..., 0]
+    odds = ml.metrics.version_logits(
+        model, some.counterparts[:], device=device
+    ).diff()[..., 0]
     reach = 1.05 * odds.abs().max().item()
     ax.fill_between([-reach, 0], 0, reach, color="0.93")
     ax.fill_between([0, reach], -reach, 0, color="0.93")
@@ -118,7 +147,7 @@ ml.plots.show(
 
 # %% tags=["nbval-check-output"]
 ours = flip_rate(models[first], some.counterparts[:])
-mismatch = abs(ours - ml.metrics.flip_rate(models[first], some))
+mismatch = abs(ours - ml.metrics.flip_rate(models[first], some, device=device))
 flips = results["flip rate"]
 claim("Our flip rate equals the package's", mismatch, 0, 1e-6)
 claim("ERM changes its answer for many digits", flips[first], 0.12, 0.35)
@@ -178,15 +207,21 @@ def information(phi, data):
 # %%
 sample = test.balanced(min(2000, int(test.counts.min()) // 2 * 2))
 results["in features"] = measure(
-    lambda m: ml.metrics.mutual_information(m, test, examples=len(sample) // 4)
+    lambda m: ml.metrics.mutual_information(
+        m, test, examples=len(sample) // 4, device=device
+    )
 )
 results["in output"] = measure(
-    lambda m: information(ml.metrics.logits(m, sample).diff().double(), sample)
+    lambda m: information(
+        ml.metrics.logits(m, sample, device=device).diff().double(), sample
+    )
 )
 results.round(3)
 
 # %% tags=["nbval-check-output"]
-ours = information(ml.metrics.features(models[first], sample).double(), sample)
+ours = information(
+    ml.metrics.features(models[first], sample, device=device).double(), sample
+)
 inside, out = results["in features"], results["in output"]
 claim("Our estimate equals the package's", abs(ours - inside[first]), 0, 1e-3)
 claim("ERM's features give the subgroup away", inside[first], 0.6, 0.7)
@@ -380,7 +415,7 @@ def push(model, pairs):
 # %% tags=["solution"]
 def push(model, pairs):
     """Return a float, given counterparts of shape (n, 2, 1, 28, 28)."""
-    odds = ml.metrics.version_logits(model, pairs).diff(dim=2)
+    odds = ml.metrics.version_logits(model, pairs, device=device).diff(dim=2)
     return odds.diff(dim=1).mean().item()
 
 
@@ -407,7 +442,9 @@ def untrained_information():
 def untrained_information():
     """Return the estimate for a new ml.models.small_cnn, on the test split."""
     # Random features keep a little. ERM adds to it, and CAMEL takes it away.
-    return ml.metrics.mutual_information(ml.models.small_cnn(task.train), test)
+    return ml.metrics.mutual_information(
+        ml.models.small_cnn(task.train), test, device=device
+    )
 
 
 # %% tags=["check"]

@@ -11,10 +11,30 @@
 # You need [chapter 1](01_right_for_the_wrong_reason.ipynb). The chapter takes about
 # three minutes on two CPU cores, and downloads nothing.
 
+# %% tags=["set-up", "remove-cell"]
+# Installs modellens, if need be. A published copy has the address filled in.
+install_from = ""
+
+import importlib.util
+import subprocess
+import sys
+
+if install_from:
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", install_from]
+    subprocess.run(pip, check=True)
+elif not getattr(importlib.util.find_spec("modellens"), "origin", None):
+    raise ModuleNotFoundError(
+        "This notebook needs modellens, which is not on PyPI. Above, set "
+        "install_from to 'git+' followed by the address of the repository "
+        "that the notebook came from, or to the path of a copy or a zip file "
+        "of it (in Colab, upload one under Files). Then run this cell again."
+    )
+
 # %% tags=["parameters"]
 profile = "quick"  # or "smoke", for a test; or "paper", for a GPU
 seed = 0
 device = "auto"
+checkpoints = None  # a folder, from which an interrupted run resumes
 correlation = 0.98  # between being odd and carrying a zigzag
 rerun = False  # True repeats the stored three-seed study, in about 25 minutes
 
@@ -28,6 +48,7 @@ import torch
 import torch.nn.functional as F
 
 claim = ml.notebook.start(globals(), profile="quick", correlation=0.98)
+ml.notebook.resume_from(checkpoints)
 task = ml.data.mnist_correlation(correlation=correlation, profile=profile)
 train = task.train
 groups = [f"{y}, {z}" for y, z in train.count_table().stack().index]
@@ -164,7 +185,9 @@ def record(step, model):
 
 
 settings = replace(ml.studies.short(recipe).settings, checks=12)
-trainer = ml.Trainer(settings=settings, seed=seed, on_check=record)
+trainer = ml.Trainer(
+    settings=settings, seed=seed, device=device, on_check=record
+)
 trainer.train(recipe.network(train, seed=seed), train, objective, "groups")
 
 weights = pd.DataFrame(weights, index=groups).T

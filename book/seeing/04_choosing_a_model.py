@@ -12,10 +12,30 @@
 # [3](03_training_for_the_worst_group.ipynb). The chapter takes about two minutes on two
 # CPU cores, and downloads nothing.
 
+# %% tags=["set-up", "remove-cell"]
+# Installs modellens, if need be. A published copy has the address filled in.
+install_from = ""
+
+import importlib.util
+import subprocess
+import sys
+
+if install_from:
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", install_from]
+    subprocess.run(pip, check=True)
+elif not getattr(importlib.util.find_spec("modellens"), "origin", None):
+    raise ModuleNotFoundError(
+        "This notebook needs modellens, which is not on PyPI. Above, set "
+        "install_from to 'git+' followed by the address of the repository "
+        "that the notebook came from, or to the path of a copy or a zip file "
+        "of it (in Colab, upload one under Files). Then run this cell again."
+    )
+
 # %% tags=["parameters"]
 profile = "quick"  # or "smoke", for a test; or "paper", for a GPU
 seed = 0  # the first of the seeds
 device = "auto"
+checkpoints = None  # a folder, from which an interrupted run resumes
 n_seeds = 3
 checks = 10  # checkpoints in a run
 
@@ -27,6 +47,7 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 claim = ml.notebook.start(globals(), profile="quick", n_seeds=3, checks=10)
+ml.notebook.resume_from(checkpoints)
 task = ml.data.mnist_correlation(profile=profile)
 val = task.val
 
@@ -85,11 +106,13 @@ def scores(logits, data):
 # %%
 truth = task.dev.balanced(1500)
 rows, outputs = [], {}
+# These values are for AdamW. The paper's SGD keeps its own.
+light = {} if profile == "paper" else {"lr": 0.006, "weight_decay": 0.15}
 
 
 def recipe(method):
     short = ml.studies.short(ml.recipe(method, task))
-    return short.vary(checks=checks, lr=0.006, weight_decay=0.15)
+    return short.vary(checks=checks, **light)
 
 
 def watch(method, seed):
@@ -109,13 +132,13 @@ def watch(method, seed):
 for method in ("erm", "group-dro"):
     for each in range(seed, seed + n_seeds):
         watch(method, each)
-checkpoints = pd.DataFrame(rows).assign(last=lambda table: table["step"])
+scored = pd.DataFrame(rows).assign(last=lambda table: table["step"])
 
 # %% [markdown]
 # Here is one run of GroupDRO. Which of the validation curves moves with the truth?
 
 # %%
-run = checkpoints.query("method == 'group-dro' and seed == @seed")
+run = scored.query("method == 'group-dro' and seed == @seed")
 run = run.set_index("step")
 lines = {"true worst group": run["truth"]}
 lines |= {
@@ -168,7 +191,7 @@ chosen = pd.DataFrame(
         "rule": rule,
         "worst": select(one, rule)["truth"],
     }
-    for (method, s), one in checkpoints.groupby(["method", "seed"])
+    for (method, s), one in scored.groupby(["method", "seed"])
     for rule in rules
 )
 by_rule = chosen.pivot_table("worst", "rule", "method").loc[rules]
@@ -220,7 +243,7 @@ for rule in ("last", "average", "worst-group"):
 # %%
 rng = torch.Generator().manual_seed(seed)
 members, trials = val.group_rows(), []
-for (method, s), one in checkpoints.groupby(["method", "seed"]):
+for (method, s), one in scored.groupby(["method", "seed"]):
     logits = torch.stack([outputs[method, s, step] for step in one["step"]])
     right = (logits.argmax(2) == val.y).float()  # (checkpoints, examples)
     for size in (3, 10, 30, 100):
@@ -273,7 +296,7 @@ spread = by_seed.max() - by_seed.min()
 (100 * pd.concat([by_seed, spread.to_frame("range").T])).round(1)
 
 # %% tags=["nbval-check-output"]
-swing = checkpoints.groupby(["method", "seed"])["truth"].agg(
+swing = scored.groupby(["method", "seed"])["truth"].agg(
     lambda t: t.diff().abs().max()
 )
 claim(
@@ -353,11 +376,11 @@ def mean_group(logits, data):
 
 
 # %% tags=["check"]
-final = outputs["erm", seed, checkpoints["step"].max()]
+final = outputs["erm", seed, scored["step"].max()]
 expected = ml.group_report(val.y, final.argmax(1), subgroup=val.z).balanced
 assert np.isclose(mean_group(final, val), expected)
-checkpoints["mean-group"] = [mean_group(each, val) for each in outputs.values()]
-each_run = checkpoints.groupby(["method", "seed"])
+scored["mean-group"] = [mean_group(each, val) for each in outputs.values()]
+each_run = scored.groupby(["method", "seed"])
 picked = each_run.apply(
     lambda one: select(one, "mean-group")["truth"], include_groups=False
 )

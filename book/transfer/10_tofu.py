@@ -12,10 +12,30 @@
 # [3](../seeing/03_training_for_the_worst_group.ipynb). The chapter takes about a minute
 # on two CPU cores, and downloads nothing.
 
+# %% tags=["set-up", "remove-cell"]
+# Installs modellens, if need be. A published copy has the address filled in.
+install_from = ""
+
+import importlib.util
+import subprocess
+import sys
+
+if install_from:
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", install_from]
+    subprocess.run(pip, check=True)
+elif not getattr(importlib.util.find_spec("modellens"), "origin", None):
+    raise ModuleNotFoundError(
+        "This notebook needs modellens, which is not on PyPI. Above, set "
+        "install_from to 'git+' followed by the address of the repository "
+        "that the notebook came from, or to the path of a copy or a zip file "
+        "of it (in Colab, upload one under Files). Then run this cell again."
+    )
+
 # %% tags=["parameters"]
 profile = "quick"  # or "smoke", for a test; or "paper", for a GPU
 seed = 0
 device = "auto"
+checkpoints = None  # a folder, from which an interrupted run resumes
 source_digits = "odd"
 target_digits = "even"
 rerun = False  # True repeats the stored three-seed study, in about 15 minutes
@@ -29,6 +49,7 @@ import torch.nn.functional as F
 claim = ml.notebook.start(
     globals(), profile="quick", source_digits="odd", target_digits="even"
 )
+ml.notebook.resume_from(checkpoints)
 task = ml.data.colored_mnist(source_digits, target_digits, profile=profile)
 common = {"seed": seed, "device": device}
 
@@ -93,10 +114,15 @@ source.count_table()
 
 # %% [markdown]
 # The first three steps work on the source, and the last two on the target.
-#
-# ![Mistakes on a source give an embedding, which clusters the target for worst-cluster
-# training.](../_static/diagrams/tofu.svg)
-#
+
+# %% tags=["remove-input"]
+ml.notebook.diagram(
+    "tofu",
+    alt="Mistakes on a source give an embedding, which clusters the target for "
+    "worst-cluster training.",
+)
+
+# %% [markdown]
 # | Step | Does |
 # |---|---|
 # | S.1 | Trains a classifier on each environment |

@@ -10,10 +10,30 @@
 # You need [chapter 10](10_tofu.ipynb). The chapter takes about two minutes on two CPU
 # cores, and downloads nothing.
 
+# %% tags=["set-up", "remove-cell"]
+# Installs modellens, if need be. A published copy has the address filled in.
+install_from = ""
+
+import importlib.util
+import subprocess
+import sys
+
+if install_from:
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", install_from]
+    subprocess.run(pip, check=True)
+elif not getattr(importlib.util.find_spec("modellens"), "origin", None):
+    raise ModuleNotFoundError(
+        "This notebook needs modellens, which is not on PyPI. Above, set "
+        "install_from to 'git+' followed by the address of the repository "
+        "that the notebook came from, or to the path of a copy or a zip file "
+        "of it (in Colab, upload one under Files). Then run this cell again."
+    )
+
 # %% tags=["parameters"]
 profile = "quick"  # or "smoke", for a test; or "paper", for a GPU
 seed = 0
 device = "auto"
+checkpoints = None  # a folder, from which an interrupted run resumes
 # The methods to run live. There are also "george", "xrm", "m-ada" and "dg-mmld".
 automatic = "eiil,jtt,lff"
 rerun = False  # True repeats the stored studies, in about 20 minutes
@@ -29,6 +49,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 claim = ml.notebook.start(globals(), profile="quick", automatic="eiil,jtt,lff")
+ml.notebook.resume_from(checkpoints)
 task = ml.data.colored_mnist("odd", "even", profile=profile)
 common = {"seed": seed, "device": device}
 
@@ -376,7 +397,9 @@ def eiil_like_tofu():
 mine = eiil_like_tofu()
 assert isinstance(mine.method, ml.EIIL)
 assert isinstance(mine.method.then, ml.WorstGroup)
-result = ml.evaluate(mine.fit(task, **common).model, task.test).average
+result = ml.evaluate(
+    mine.fit(task, **common).model, task.test, device=device
+).average
 print(f"Correct. Test accuracy: {result:.1%}")
 
 # %% [markdown]

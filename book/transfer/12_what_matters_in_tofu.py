@@ -11,10 +11,30 @@
 # You need [chapter 10](10_tofu.ipynb). The chapter takes about a minute on two CPU
 # cores, and downloads nothing.
 
+# %% tags=["set-up", "remove-cell"]
+# Installs modellens, if need be. A published copy has the address filled in.
+install_from = ""
+
+import importlib.util
+import subprocess
+import sys
+
+if install_from:
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", install_from]
+    subprocess.run(pip, check=True)
+elif not getattr(importlib.util.find_spec("modellens"), "origin", None):
+    raise ModuleNotFoundError(
+        "This notebook needs modellens, which is not on PyPI. Above, set "
+        "install_from to 'git+' followed by the address of the repository "
+        "that the notebook came from, or to the path of a copy or a zip file "
+        "of it (in Colab, upload one under Files). Then run this cell again."
+    )
+
 # %% tags=["parameters"]
 profile = "quick"  # or "smoke", for a test; or "paper", for a GPU
 seed = 0
 device = "auto"
+checkpoints = None  # a folder, from which an interrupted run resumes
 clusters = 6
 triplet = "pairwise"  # or "mean"
 rerun = False  # True repeats the stored studies, in about 20 minutes
@@ -31,6 +51,7 @@ from sklearn.metrics import mutual_info_score
 claim = ml.notebook.start(
     globals(), profile="quick", clusters=6, triplet="pairwise"
 )
+ml.notebook.resume_from(checkpoints)
 task = ml.data.colored_mnist("odd", "even", profile=profile)
 recipe = ml.recipe("tofu", task).vary(clusters=clusters, triplet=triplet)
 tofu, network = recipe.method, recipe.network(task.train, seed=seed)
@@ -154,7 +175,9 @@ claim("With mixed labels, the contrast is gone", pooled, 0, 0.03)
 # constant. In which panels do the colours separate?
 
 # %%
-gentle = replace(tofu.embedding, lr=3e-3, weight_decay=0.05)
+# These values are for AdamW. The paper's Adam keeps its own.
+lighter = {} if profile == "paper" else {"lr": 3e-3, "weight_decay": 0.05}
+gentle = replace(tofu.embedding, **lighter)
 variants = {
     "TOFU": tofu,
     "labels mixed": replace(tofu, contrast="pooled-mistakes", embedding=gentle),

@@ -11,10 +11,30 @@
 # cores. The first run **downloads** the CEBaB reviews (a few MB) and the DistilBERT
 # model (270 MB).
 
+# %% tags=["set-up", "remove-cell"]
+# Installs modellens, if need be. A published copy has the address filled in.
+install_from = ""
+
+import importlib.util
+import subprocess
+import sys
+
+if install_from:
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", install_from]
+    subprocess.run(pip, check=True)
+elif not getattr(importlib.util.find_spec("modellens"), "origin", None):
+    raise ModuleNotFoundError(
+        "This notebook needs modellens, which is not on PyPI. Above, set "
+        "install_from to 'git+' followed by the address of the repository "
+        "that the notebook came from, or to the path of a copy or a zip file "
+        "of it (in Colab, upload one under Files). Then run this cell again."
+    )
+
 # %% tags=["parameters"]
 profile = "quick"  # or "smoke", for a test; or "paper", for a GPU
 seed = 0
 device = "auto"
+checkpoints = None  # a folder, from which an interrupted run resumes
 # The source, then the target. The aspects are food, service, ambiance and noise. With
 # the authors' files: "beer-review-look-aroma" or "ask2me-penetrance-incidence".
 dataset = "reviews-food-service"
@@ -29,6 +49,7 @@ import torch
 claim = ml.notebook.start(
     globals(), profile="quick", dataset="reviews-food-service"
 )
+ml.notebook.resume_from(checkpoints)
 task = ml.data.load(dataset, profile=profile)
 (source,), test = task.sources, task.test
 common = {"seed": seed, "device": device}

@@ -11,10 +11,30 @@
 # You need chapters [6](../patching/06_camel.ipynb) and [10](10_tofu.ipynb). The chapter
 # takes about three minutes on two CPU cores, and downloads nothing.
 
+# %% tags=["set-up", "remove-cell"]
+# Installs modellens, if need be. A published copy has the address filled in.
+install_from = ""
+
+import importlib.util
+import subprocess
+import sys
+
+if install_from:
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", install_from]
+    subprocess.run(pip, check=True)
+elif not getattr(importlib.util.find_spec("modellens"), "origin", None):
+    raise ModuleNotFoundError(
+        "This notebook needs modellens, which is not on PyPI. Above, set "
+        "install_from to 'git+' followed by the address of the repository "
+        "that the notebook came from, or to the path of a copy or a zip file "
+        "of it (in Colab, upload one under Files). Then run this cell again."
+    )
+
 # %% tags=["parameters"]
 profile = "quick"  # or "smoke", for a test; or "paper", for a GPU
 seed = 0
 device = "auto"
+checkpoints = None  # a folder, from which an interrupted run resumes
 rerun = False  # True repeats the stored three-seed study, in about 10 minutes
 
 # %%
@@ -27,6 +47,7 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
 
 claim = ml.notebook.start(globals(), profile="quick")
+ml.notebook.resume_from(checkpoints)
 task = ml.data.zigzag_transfer(profile=profile)
 common = {"seed": seed, "device": device}
 
@@ -141,7 +162,7 @@ claim("Clustering each class alone is worse", shared - alone, 0.3, 0.95)
 # %%
 translator = tofu.then.translator.fit(train, **common)
 sample = train.balanced(3, seed=seed)
-copies = translator.copies(sample, seed=seed)
+copies = translator.copies(sample, seed=seed, device=device)
 rows = {"original": sample.x[:]}
 rows |= {f"to cluster {z}": copies[:, z] for z in train.subgroup_names}
 ml.plots.show(

@@ -34,6 +34,7 @@ def test_the_course_has_blanks_checks_and_a_deck_for_each_part(tmp_path):
     chapters = [deck.read_text("utf-8").count('class="opening"') - 1 for deck in decks]
     assert chapters == [4, 5, 5, 4]
     assert all("data:image/png" in deck.read_text("utf-8") for deck in decks)
+    assert all("data:image/svg" in deck.read_text("utf-8") for deck in decks[1:3])
 
 
 @pytest.mark.parametrize("source", CHAPTERS, ids=lambda path: path.stem)
@@ -46,10 +47,8 @@ def test_a_notebook_uses_only_markdown_that_colab_shows(source):
     for link in re.findall(r"\]\(([^)#]+)", text):
         assert link.startswith("https://")
         if (page := link.removeprefix(RELEASE.site)) != link:
-            file = ROOT / page.replace("_static", "book/_static")
-            assert any(
-                file.with_suffix(kind).exists() for kind in (".py", ".md", ".svg")
-            )
+            file = ROOT / page
+            assert any(file.with_suffix(kind).exists() for kind in (".py", ".md"))
 
 
 def test_colabs_copies_install_their_commit_and_fold_their_solutions(tmp_path):
@@ -57,9 +56,7 @@ def test_colabs_copies_install_their_commit_and_fold_their_solutions(tmp_path):
     assert settings["repository"] == {"url": RELEASE.repository, "branch": "colab"}
     notebook = nbformat.read(tmp_path / "book/patching/06_camel.ipynb", 4)
     first = next(cell for cell in notebook.cells if cell.cell_type == "code")
-    assert (
-        first.source == '%pip install --quiet "git+https://example.org/me/book@abc123"'
-    )
+    assert '\ninstall_from = "git+https://example.org/me/book@abc123"\n' in first.source
     solutions = [c for c in notebook.cells if "solution" in c.metadata.get("tags", [])]
     assert {(c.metadata.cellView, c.source[:8]) for c in solutions} == {
         ("form", "# @title")
@@ -71,6 +68,7 @@ def test_the_paper_runs_reach_the_site_and_the_reproduction_page(
 ):
     monkeypatch.setenv("MODELLENS_DATA", str(tmp_path))
     assert not paper.run(tmp_path, "smoke", [find("1")], ["celeba"], seeds=[0])
+    assert len(list(tmp_path.glob("checkpoints/chapters/*/stage-1.*"))) == 2
     for part in ("reference", "seeing"):
         (tmp_path / "book" / part).mkdir(parents=True)
     page = tmp_path / "book/reference/reproduction.md"
