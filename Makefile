@@ -14,9 +14,10 @@ export MALLOC_TRIM_THRESHOLD_ ?= 2000000000
 # Several processes of one thread each, which is how the stored results were made.
 PYTEST := OMP_NUM_THREADS=1 $(PYTHON) -m pytest --numprocesses auto --maxprocesses 4
 PROFILE ?= paper
+DEVICE ?= cuda
 NOTEBOOKS ?= book/welcome.ipynb $(wildcard book/*/[0-9]*.ipynb)
 
-.PHONY: book site course paper test test-book test-site bench lint
+.PHONY: book site course paper gpu-check test test-book test-site bench lint
 
 book: $(READY)  ## Execute chapter 6, print its table and build the site
 	@$(PYTHON) -m book._tools.build 6
@@ -29,6 +30,9 @@ course: $(READY)  ## Student notebooks, and a deck of slides for each part
 
 paper: $(READY)  ## Run the chapters and studies with the papers' settings, on a GPU
 	$(PYTHON) -m book._tools.paper --profile $(PROFILE)
+
+gpu-check: $(READY)  ## Prove a GPU: every notebook, both 16-bit types and exact resume
+	OMP_NUM_THREADS=1 $(PYTHON) -m tests.devices $(DEVICE) $(if $(JOBS),--jobs $(JOBS))
 
 test: $(READY)  ## Unit tests, and every notebook at smoke size
 	$(PYTEST)

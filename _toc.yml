@@ -34,6 +34,7 @@ parts:
       - file: book/reference/running
       - file: book/reference/own_data
       - file: book/reference/large_runs
+      - file: book/reference/gpus
       - file: book/teaching/guide
       - file: book/teaching/assignments
       - file: book/reference/publishing

@@ -1,9 +1,11 @@
 """Checks that nbval lacks: it passes an unexecuted notebook, and a saved failure."""
 
+import ast
 import re
 import shutil
 import subprocess
 import sys
+from importlib.machinery import ModuleSpec
 
 import jupytext
 import nbformat
@@ -11,8 +13,13 @@ import papermill
 import pytest
 import yaml
 
-from book._tools.execute import CHAPTERS, ROOT, WITHHELD, execute, find, read, text_of
+from book._tools.execute import CHAPTERS, ROOT, WITHHELD, find, read, text_of
+from book._tools.paper import RESUMABLE
+from tests.devices import notebooks, stand_in
 
+#: With a Mac's rules, which are the strictest. `make gpu-check` runs every chapter.
+ON_THE_STAND_IN = [find(number) for number in ("6", "10", "16")]
+IMAGES = {"image/png", "image/svg+xml"}
 every_chapter = pytest.mark.parametrize("source", CHAPTERS, ids=lambda path: path.stem)
 
 
@@ -35,21 +42,23 @@ else:
 
 
 @every_chapter
-def test_it_runs_alone_and_each_check_fails_on_the_blank(source, tmp_path):
-    """At smoke size, where it claims nothing. The checks then pass on the solutions."""
+def test_it_runs_alone_and_each_check_fails_on_the_blank(source):
+    """At smoke size, where it claims nothing. The checks then pass on the solutions.
+
+    A call that does not pass the chapter's ``device`` on is an error here.
+    """
     notebook = read(source)
     for blank, check in zip(
         tagged(notebook, "exercise"), tagged(notebook, "check"), strict=True
     ):
         guard = nbformat.v4.new_code_cell(MUST_FAIL.format(check=check.source))
         notebook.cells.insert(notebook.cells.index(blank) + 1, guard)
-    jupytext.write(notebook, tmp_path / source.name, fmt="py:percent")
-    output = tmp_path / "executed/out.ipynb"
-    notebook = execute(tmp_path / source.name, output, {"profile": "smoke"})
-    claims = text_of(notebook, "nbval-check-output").splitlines()
+    device = stand_in.NAME if source in ON_THE_STAND_IN else "cpu"
+    notebook, claims = notebooks.run(notebook, "smoke", device, like="mps")
     assert claims
     setup = next(c for c in notebook.cells if "import modellens" in c.source)
-    assert not [o.text for o in setup.outputs if o.get("name") == "stderr"]
+    for cell in (notebook.cells[0], setup):  # the stand-in's imports the package first
+        assert not [o.text for o in cell.outputs if o.get("name") == "stderr"]
     assert all("(no verdict: profile" in line for line in claims)
 
 
@@ -81,7 +90,7 @@ def test_outputs_are_fit_to_publish(source):
         )
         if "shows-data" in cell.metadata.get("tags", []):
             assert [output.text for output in outputs] == [WITHHELD]
-        if figures := [o for o in outputs if "image/png" in o.get("data", {})]:
+        if figures := [o for o in outputs if IMAGES & set(o.get("data", {}))]:
             assert len(figures) == 1
             assert cell.metadata.mystnb.image.alt
 
@@ -94,6 +103,45 @@ def test_a_chapter_has_its_parts(source):
     assert all("hide-cell" in c.metadata.tags for c in tagged(notebook, "solution"))
     assert text.count("<details>") == 3
     assert all(f"## {h}" in text for h in ("Summary", "Exercises", "Further reading"))
+
+
+def set_up(source):
+    return next(cell for cell in read(source).cells if cell.cell_type == "code").source
+
+
+@every_chapter
+def test_it_needs_no_file_beside_it_and_can_resume(source):
+    text = source.read_text("utf-8")
+    assert set_up(source) == set_up(CHAPTERS[0])
+    assert "![" not in text  # an image is an output, which travels with the notebook
+    if source in RESUMABLE:
+        assert "checkpoints = None" in tagged(read(source), "parameters")[0].source
+        assert "ml.notebook.resume_from(checkpoints)" in text
+
+
+@pytest.mark.parametrize("found", [None, ModuleSpec("a clone of that name", None)])
+def test_the_first_cell_installs_the_package_or_says_how(monkeypatch, found):
+    cell, commands = set_up(CHAPTERS[0]), []
+    monkeypatch.setattr(
+        subprocess, "run", lambda command, check: commands.append(command)
+    )
+    exec(cell, {})
+    with monkeypatch.context() as absent:
+        absent.setattr("importlib.util.find_spec", lambda name: found)
+        with pytest.raises(ModuleNotFoundError, match="set install_from to 'git"):
+            exec(cell, {})
+        exec(cell.replace('install_from = ""', 'install_from = "book.zip"'), {})
+    assert commands == [[sys.executable, "-m", "pip", "install", "--quiet", "book.zip"]]
+
+
+@every_chapter
+def test_a_rate_or_decay_of_its_own_depends_on_the_profile(source):
+    """One that was chosen for AdamW would erase the network under the papers' SGD."""
+    for statement in ast.walk(ast.parse(source.read_text("utf-8"))):
+        if isinstance(statement, ast.Assign | ast.Expr | ast.Return):
+            code = ast.unparse(statement)
+            fixed = re.search(r"\b(lr|weight_decay)(=|': )(?!0(\.0)?[,)}])\d", code)
+            assert not fixed or "profile" in code or "torch.optim" in code, code
 
 
 def test_the_table_of_contents_lists_every_chapter():
