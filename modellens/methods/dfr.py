@@ -7,7 +7,7 @@ import sklearn
 import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
-from torch import nn
+from torch import Tensor, nn
 
 from modellens._runtime import derive_seed, generator
 from modellens.data import GroupedData
@@ -18,6 +18,7 @@ from modellens.objectives import MeanLoss
 from modellens.training import Run, Trainer
 from modellens.training.run import Annotations
 from modellens.training.selection import Rule, score
+from modellens.training.threshold import best_offset, can_move
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,19 +85,26 @@ class DFR(Method):
         assert trainer.val is not None
         val, seed = trainer.val, trainer.seed
         halves = _halves(val, seed)
-        erm = replace(trainer, val=None, select="last").train(model, data, MeanLoss())
+        threshold = trainer.settings.threshold and can_move(model, val)
+        settings = replace(trainer.settings, threshold=False)
+        first = replace(trainer, settings=settings, val=None, select="last")
+        erm = first.train(model, data, MeanLoss())
         val = val.with_inputs(features(erm.model, val, device=trainer.device))
         rule = "worst-group" if trainer.select == "last" else trainer.select
 
-        def cross_fitted_score(c: float) -> float:
+        def cross_fitted(c: float) -> tuple[float, float, Tensor]:
             logits = torch.empty(len(val), val.n_classes)
             for fitted, scored in (halves, halves[::-1]):
                 head = fit_head(val[fitted], c, self.fits, seed)
                 logits[scored] = head(val.x[scored]).detach()
-            return score(rule, trainer.validate(nn.Identity(), val.with_inputs(logits)))
+            offset = best_offset(logits, val) if threshold else torch.zeros(1)
+            report = trainer.validate(nn.Identity(), val.with_inputs(logits + offset))
+            return score(rule, report), c, offset
 
-        best, c = max((cross_fitted_score(c), c) for c in self.inverse_penalties)
+        tried = map(cross_fitted, self.inverse_penalties)
+        best, c, offset = max(tried, key=lambda each: each[:2])
         weights = fit_head(val, c, self.fits, seed).state_dict()
+        weights["bias"] += offset
         own = with_features(erm.model, "DFR").head
         if own.out_features == 1:  # a single logit is the second minus the first
             weights = {name: pair.diff(dim=0) for name, pair in weights.items()}

@@ -58,6 +58,10 @@ class Settings:
         micro_batch: The most inputs whose activations are held at once. A larger batch
             goes through the network in parts, whose gradients are accumulated. The loss
             is still that of the whole batch, but batch norm sees one part at a time.
+        threshold: Whether to move the decision threshold between two classes, after
+            training, to where the worst validation group does best. A loss that weights
+            the classes equally leaves the harder one less accurate. The groups are
+            those that select the checkpoint, or else the classes.
 
     Example:
         >>> fine_tuning = Settings(steps=300, lr=1e-3, backbone_lr=1e-5)
@@ -76,6 +80,7 @@ class Settings:
     precision: Precision = "float32"
     backbone_lr: float | None = None
     micro_batch: int | None = None
+    threshold: bool = False
 
     def __post_init__(self) -> None:
         check_types(self, vars(self))

@@ -37,6 +37,7 @@ from modellens.training.run import Run
 from modellens.training.sampling import Sampler, Sampling
 from modellens.training.selection import Rule, score
 from modellens.training.settings import Settings
+from modellens.training.threshold import best_offset, can_move, shift
 
 #: Distorts a batch of training inputs at random, and keeps its shape.
 Augment = Callable[[Tensor], Tensor]
@@ -99,6 +100,7 @@ class Trainer:
         Returns:
             The checkpoint that the selection rule picks, with its history.
         """
+        threshold = self.settings.threshold and can_move(model, self.val)
         encoding, watch = self.encoding(model), self.on_check
         device = self.device
         for part in objective.modules():
@@ -119,6 +121,9 @@ class Trainer:
             loop = ClassifierLoop(rest, encoded, objective, sampling, on_features)
             loop.run()
             rest.load_state_dict(loop.best["weights"])
+            if threshold and (val := on_features.val) is not None:
+                shift(rest, best_offset(logits(rest, val, device=self.device), val))
+                loop.best["score"] = score(self.select, self.validate(rest, val))
         rest.zero_grad()
         chosen = encoding.whole(rest.to(device_of(model))).eval()
         run = Run(chosen, loop.history, loop.best["step"], loop.best["score"])
