@@ -219,7 +219,7 @@ def _shares(runs: Mapping[int, tuple[Trial, int]]) -> list[list[int]]:
         if translator is None or translator.fitted:
             others.append([number])
         else:
-            key = id(trial.task), repr(translator), seed
+            key = id(trial.task), repr(translator), 0 if translator.fixed else seed
             translating.setdefault(key, []).append(number)
     return [*translating.values(), *others]
 
@@ -343,6 +343,7 @@ class Worker:
     def _fitted(
         self, translator: Translator, train: GroupedData, seed: int
     ) -> tuple[Translator, float]:
+        seed = 0 if translator.fixed else seed
         key = digest(describe((translator, train, seed)))
         if key not in self.translators:
             stages = self.checkpoints and self.checkpoints.within("translators", key)

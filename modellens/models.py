@@ -112,6 +112,19 @@ def _rebuildable(build: Builder) -> Builder:
     return cast(Builder, remembering)
 
 
+class AttentionPool(nn.Module):
+    """Follows the class token with a weighted mean of the patches for each query."""
+
+    def __init__(self, width: int, queries: int) -> None:
+        super().__init__()
+        self.queries = nn.Linear(width, queries, bias=False)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        """Take ``(n, 1 + patches, width)`` to ``(n, (1 + queries) * width)``."""
+        weights = self.queries(tokens)[:, 1:].softmax(1)
+        return torch.cat([tokens[:, :1], weights.mT @ tokens[:, 1:]], dim=1).flatten(1)
+
+
 @_rebuildable
 def pretrained(
     data: GroupedData,
@@ -122,6 +135,7 @@ def pretrained(
     hidden: int = 0,
     weights: bool = True,
     mean_patch: bool = False,
+    queries: int = 0,
     seed: int = 0,
 ) -> Classifier:
     """Build a classifier on a pretrained `Backbone`. Frozen features are standardised.
@@ -136,18 +150,25 @@ def pretrained(
         weights: Whether to download the pretrained weights, or start from random ones.
         mean_patch: Whether the mean of the patch tokens joins the pooled features. It
             keeps textures that a transformer's class token leaves out.
+        queries: Adds `AttentionPool` with this many queries, through which a head on a
+            frozen backbone can learn which patches to read.
         seed: Sets the first weights of everything else.
 
     Returns:
         The network, with an untrained head.
     """
     _channels(data)
+    if mean_patch and queries:
+        raise ValueError("Choose mean_patch or queries: both pool the patch tokens.")
     with seeded(seed):
         output: Output = "pooled+mean" if mean_patch else "pooled"
+        output = "tokens" if queries else output
         trunk = Backbone(
             backbone, size=size, frozen=frozen, weights=weights, output=output
         )
-        encoder, width = nn.Sequential(trunk), trunk.width * (1 + mean_patch)
+        encoder, width = nn.Sequential(trunk), trunk.width * (1 + mean_patch + queries)
+        if queries:
+            encoder.append(AttentionPool(trunk.width, queries))
         if frozen:
             encoder.append(nn.BatchNorm1d(width, affine=False))
         if hidden:

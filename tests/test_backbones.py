@@ -1,4 +1,5 @@
 import copy
+import math
 from dataclasses import replace
 from functools import cache, partial
 
@@ -252,3 +253,22 @@ def test_a_frozen_model_is_plain_float32_even_on_a_cpu_with_16_bits(birds, monke
         layer.register_forward_hook(lambda _, x, out: types.add(out.dtype))
     model(birds.test.x[:2])
     assert types == {torch.float32}
+
+
+def test_attention_weights_the_patches_and_keeps_the_class_token():
+    pool = ml.models.AttentionPool(width=2, queries=2)
+    pool.queries.weight.data = torch.tensor([[0.0, 0], [math.log(3), 0]])
+    tokens = torch.tensor([[[7.0, 8], [1, 0], [0, 4]]])
+    assert pool(tokens)[0].tolist() == pytest.approx([7, 8, 0.5, 2, 0.75, 1])
+
+
+def test_an_attention_head_trains_on_cached_tokens_and_is_saved(birds, tmp_path):
+    model = small(birds.train, frozen=True, queries=2, hidden=8)
+    run = ml.fit(model, birds.train, ml.ERM(), settings=FEW)
+    before, after = (each.encoder[1].queries.weight for each in (model, run.model))
+    assert not torch.equal(before, after)
+    run.save(tmp_path)
+    direct = ml.load(tmp_path).model(birds.val.x[:6])
+    assert torch.allclose(
+        direct, ml.metrics.logits(run.model, birds.val[:6]), atol=0.02
+    )

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -76,8 +76,11 @@ class FeatureCache:
         return safetensors.torch.load(content[4:])["features"]
 
     def _path(self, name: int, output: object) -> Path:
-        folder = downloads.cache_folder() / "features" / f"{self.key}-{output}"
-        return folder / f"{name:015x}"
+        return self._folder / f"{self.key}-{output}/{name:015x}"
+
+    @cached_property
+    def _folder(self) -> Path:
+        return downloads.cache_folder() / "features"
 
 
 class FeatureStore:

@@ -157,6 +157,8 @@ class Augmented(Translating):
     Args:
         translator: Makes the copies. One that is already fitted is used as it is.
             Otherwise a copy of it is fitted on the training data, with the run's seed.
+        by_group: Whether a batch takes equally many examples from every group, as
+            CAMEL's does. The two then differ only in their loss.
 
     Example:
         >>> import torch
@@ -169,6 +171,9 @@ class Augmented(Translating):
         1.0
     """
 
+    _: KW_ONLY
+    by_group: bool = False
+
     def train(self, model: nn.Module, data: GroupedData, trainer: Trainer) -> Run:
         """Minimise the mean loss, with each copy labelled like its original.
 
@@ -180,4 +185,5 @@ class Augmented(Translating):
         Returns:
             The trained copy of the model, with its history.
         """
-        return self.train_on_copies(model, data, trainer, AugmentedLoss(), "uniform")
+        sampling: Sampling = "groups" if self.by_group else "uniform"
+        return self.train_on_copies(model, data, trainer, AugmentedLoss(), sampling)

@@ -39,11 +39,14 @@ class Translator(nn.Module):
     Attributes:
         name: What results tables call it.
         random: Whether translating an example twice gives different results.
+        fixed: Whether neither fitting nor translating depends on the seed, so that runs
+            with different seeds can share the work.
         targeted: Whether its copies aim at subgroups. If not, they are just variations.
     """
 
     name: str
     random: bool = False
+    fixed: bool = False
     targeted: ClassVar[bool] = True
 
     def __init__(self) -> None:
@@ -205,7 +208,8 @@ class Translator(nn.Module):
         if not data.x.on_disk:
             return Inputs.of(self.copies(data, seed=seed, device=device))
         self.check_data(data)
-        key = digest(self._fit_id, self.state_dict(), seed, data.x.rows, data.group)
+        draw = repr(self) if self.fixed else (self._fit_id, seed)
+        key = digest(draw, self.state_dict(), data.x.rows, data.group)
         if key not in data.x.derived:
             data.x.derived[key] = spill(
                 self._map(type(self).forward, data, seed, device)

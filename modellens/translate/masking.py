@@ -118,11 +118,35 @@ def fit_mask(
     return weights
 
 
-def draw_mask(features: Tensor, weights: Tensor, threshold: float, x: Tensor) -> Tensor:
-    """Return where patches score above a threshold, with soft edges, at x's size."""
+def draw_mask(
+    features: Tensor, weights: Tensor, threshold: float, x: Tensor, sharp: bool = False
+) -> Tensor:
+    """Return where patches score above a threshold, with soft edges, at x's size.
+
+    A patch on an outline holds both sides of it. In a sharp mask, colours part them.
+    """
     scores = (features @ weights.to(features)).view(-1, 1, GRID, GRID)
     scores = resampled(F.interpolate, scores, x.shape[-2:], mode="bicubic")
+    if sharp:
+        around = (scores > 0.15) & (scores < 0.5)
+        scores = scores + 1.25 * (colour_posterior(x, scores > 0.8, around) - 0.55)
     return (0.5 + 10 * (scores - threshold)).clamp(0, 1)
+
+
+def colour_posterior(x: Tensor, inside: Tensor, outside: Tensor) -> Tensor:
+    """Return each pixel's chance of being inside, by its image's colour histograms."""
+    levels = (x.float() * 255).round().long().clamp(0, 255) // 32  # 8 for each channel
+    digits = 8 ** torch.arange(x.shape[1], device=x.device).view(-1, 1, 1)
+    colours = (levels * digits).sum(1).flatten(1)
+
+    def likelihood(pixels: Tensor) -> Tensor:
+        counts = torch.zeros(len(x), 8 ** x.shape[1], device=x.device)
+        counts.scatter_add_(1, colours, pixels.flatten(1).float())
+        shares = counts / counts.sum(1, keepdim=True).clamp(min=1)
+        return shares.gather(1, colours).view_as(pixels) + 1e-3
+
+    a, b = likelihood(inside), likelihood(outside)
+    return F.avg_pool2d(a / (a + b), 5, stride=1, padding=2, count_include_pad=False)
 
 
 def paint_out(x: Tensor, mask: Tensor) -> Tensor:

@@ -17,6 +17,8 @@ from modellens.translate.masking import (
 
 #: The score above which a patch is foreground. The regression aims at 0 and 1.
 THRESHOLD = 0.7
+#: A lower one, which leaves less of the object in a scene.
+GENEROUS = 0.4
 
 
 class BackgroundSwap(MaskTranslator):
@@ -31,14 +33,29 @@ class BackgroundSwap(MaskTranslator):
             "colour" suits only objects whose colour sets them apart.
         scenes: How many training images of each subgroup to learn from, and to keep
             as scenes.
+        sharp: Whether each image's own colours trim its mask. Less of the old scene
+            then clings to the object, where it would still give the subgroup away.
+        fixed: Whether an image always gets the same copies, whatever the seed and
+            whichever minority examples the training data has. A frozen backbone then
+            encodes them once for a whole sweep. The scenes are those with the smallest
+            object in each subgroup's commonest class, and an image's pixels pick its
+            own. Leave it off to fine-tune, which gains from new scenes at every step.
     """
 
     name = "swap"
     backdrops: Tensor  # (subgroups, scenes, channels, height, width), in bytes
 
-    def __init__(self, *, patches: Patches = "dinov2", scenes: int = 100) -> None:
+    def __init__(
+        self,
+        *,
+        patches: Patches = "dinov2",
+        scenes: int = 100,
+        sharp: bool = False,
+        fixed: bool = False,
+    ) -> None:
         super().__init__(patches)
-        self.scenes = scenes
+        self.scenes, self.sharp = scenes, sharp
+        self.fixed, self.random = fixed, not fixed
         self.register_buffer("backdrops", torch.zeros(0, dtype=torch.uint8))
 
     def learn(self, data: GroupedData, seed: int, device: torch.device) -> None:
@@ -54,7 +71,29 @@ class BackgroundSwap(MaskTranslator):
         if not all(donors):
             raise ValueError("The swap needs a training image of every subgroup.")
         order = torch.arange(self.scenes)
-        x = torch.cat([d.x[torch.randperm(len(d))[order % len(d)]] for d in donors])
+        if self.fixed:
+            donors = [d[d.y == d.y.mode().values] for d in donors]
+            x = torch.cat([d.x[order * len(d) // self.scenes] for d in donors])
+        else:
+            x = torch.cat([d.x[torch.randperm(len(d))[order % len(d)]] for d in donors])
+        features = self.learn_mask(x, device)
+        if self.fixed:
+            x = torch.cat([self._emptiest(each, device) for each in donors])
+            features = self._describe_all(x, device)
+        threshold = GENEROUS if self.fixed else THRESHOLD
+        empty = paint_out(x, draw_mask(features, self.weights, threshold, x))
+        self.backdrops = (255 * empty).round().byte().unflatten(0, (len(donors), -1))
+
+    def learn_mask(self, x: Tensor, device: torch.device) -> Tensor:
+        """Fit the regression alone, which is all that `foreground` needs.
+
+        Args:
+            x: Some hundreds of images.
+            device: Where to describe the patches.
+
+        Returns:
+            The features of their patches.
+        """
         features = self._describe_all(x, device)
         offset = (torch.arange(GRID) - (GRID - 1) / 2).abs()
         ring = torch.maximum(offset[:, None], offset).flatten().repeat(len(x))
@@ -62,8 +101,30 @@ class BackgroundSwap(MaskTranslator):
         self.weights = fit_mask(
             features.flatten(0, 1), centre, border, (THRESHOLD,) * 2
         )
-        empty = paint_out(x, draw_mask(features, self.weights, THRESHOLD, x))
-        self.backdrops = (255 * empty).round().byte().unflatten(0, (len(donors), -1))
+        return features
+
+    def _emptiest(self, data: GroupedData, device: torch.device) -> Tensor:
+        """Return the images with the least foreground, and so the least to paint."""
+        self.prepare(data, device)
+        described = (self._describe(b.x.to(device)).cpu() for b in data.batches(32))
+        scores = torch.cat([features @ self.weights for features in described])
+        # An image in which no object was found would keep it.
+        areas = (scores > GENEROUS).sum(1).where(scores.amax(1) > 1, GRID**2)
+        smallest = areas.argsort(stable=True)
+        return data.x[smallest[torch.arange(self.scenes) % len(data)]]
+
+    def background(self, x: Tensor) -> Tensor:
+        """Describe the scene around each image's object.
+
+        Args:
+            x: Images in [0, 1].
+
+        Returns:
+            The mean features of the patches outside the mask, ``(n, features)``.
+        """
+        features = self._describe(x)
+        outside = (THRESHOLD - features @ self.weights.to(features)).clamp(1e-6, 0.5)
+        return (outside[:, None] @ features)[:, 0] / outside.sum(1, keepdim=True)
 
     def foreground(self, x: Tensor) -> Tensor:
         """Find the object in each image.
@@ -74,7 +135,7 @@ class BackgroundSwap(MaskTranslator):
         Returns:
             Masks with soft edges, ``(n, 1, height, width)``.
         """
-        return draw_mask(self._describe(x), self.weights, THRESHOLD, x)
+        return draw_mask(self._describe(x), self.weights, THRESHOLD, x, self.sharp)
 
     def forward(self, batch: Batch) -> Tensor:
         """Paste each foreground on a scene of every subgroup, its own included.
@@ -85,6 +146,9 @@ class BackgroundSwap(MaskTranslator):
         Returns:
             The copies, ``(n, subgroups, channels, height, width)``.
         """
-        picks = send(torch.randint(self.scenes, (len(batch.x),)), batch.x.device)
+        if self.fixed:
+            picks = (255 * batch.x).round().long().sum((1, 2, 3)) % self.scenes
+        else:
+            picks = send(torch.randint(self.scenes, (len(batch.x),)), batch.x.device)
         scenes = self.backdrops[:, picks].transpose(0, 1) / 255
         return torch.lerp(scenes, batch.x[:, None], self.foreground(batch.x)[:, None])
