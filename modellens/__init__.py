@@ -44,6 +44,7 @@ if TYPE_CHECKING:
         XRM,
         Augmented,
         Balanced,
+        ByBackground,
         Discovering,
         Finetune,
         GroupDRO,
@@ -90,6 +91,7 @@ __all__ = [
     "AuditReport",
     "Augmented",
     "Balanced",
+    "ByBackground",
     "Checkpoints",
     "Discovering",
     "FailedRunWarning",
@@ -139,8 +141,8 @@ _EXPORTS = {
     "experiments": "FailedRunWarning compare",
     "methods": """
         CAMEL CDAT DANN DFR DGMMLD EIIL ERM GEORGE IRM JTT MADA MMD PI SGDRO SUBG TOFU
-        XRM Augmented Balanced Discovering Finetune GroupDRO LfF Method Multitask
-        OnGroupLabels Reuse Run WorstGroup fit load
+        XRM Augmented Balanced ByBackground Discovering Finetune GroupDRO LfF Method
+        Multitask OnGroupLabels Reuse Run WorstGroup fit load
     """,
     "metrics": "evaluate",
     "report": "GroupReport ReportWarning group_report paired_difference",

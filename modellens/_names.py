@@ -5,7 +5,7 @@ from typing import Literal, TypeVar, get_args
 
 T = TypeVar("T")
 
-Profile = Literal["smoke", "quick", "paper"]
+Profile = Literal["smoke", "quick", "full", "paper"]
 PROFILES: tuple[Profile, ...] = get_args(Profile)
 SMOKE = (
     "This is a smoke run: a few steps to check that everything works. Its figures and "

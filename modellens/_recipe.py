@@ -12,7 +12,7 @@ from modellens._arguments import Path, call_text, changed, nested_arguments
 from modellens._names import Profile, check_name
 from modellens._runtime import Device
 from modellens.data import Task
-from modellens.methods import DFR, TOFU, Method, fit
+from modellens.methods import DFR, TOFU, ByBackground, Method, fit
 from modellens.models import pretrained, small_cnn
 from modellens.training import Run, Settings
 from modellens.training.checkpoints import Keep
@@ -202,7 +202,7 @@ def shrunk(part: Any, classifiers: Settings | None = None, **settings: int) -> A
             cuts = {"fits": 1, "inverse_penalties": value.inverse_penalties[:2]}
         elif isinstance(value, GANSettings):
             cuts = {"steps": 6}
-        elif isinstance(value, MaskTranslator):
+        elif isinstance(value, MaskTranslator | ByBackground):
             cuts = {"patches": "colour"}
         elif isinstance(value, partial) and value.func is pretrained:
             kept = {k: v for k, v in value.keywords.items() if k != "size"}

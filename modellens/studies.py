@@ -1,6 +1,7 @@
 """The multi-seed studies behind the book's stored tables.
 
-``run(name)`` repeats what ``modellens.results.load(name)`` holds.
+``run(name)`` repeats what ``modellens.results.load(name)`` holds, at the profile that
+its rows name.
 """
 
 import platform

@@ -4,7 +4,6 @@ import pytest
 import torch
 
 import modellens as ml
-from modellens.benchmarks import birds
 from modellens.benchmarks.digits import OWN_COEFFICIENT
 
 NAMES = list(ml.recipes(ml.data.mnist_correlation(profile="smoke")))
@@ -82,7 +81,6 @@ def test_misspelt_or_inapplicable_names_list_the_valid_ones(digits):
 @pytest.mark.parametrize(
     ("study", "dataset", "figure"),
     [
-        ("bird-tuning", "waterbirds", "worst"),
         ("lesion-tuning", "skin-lesions", "worst"),
         ("face-tuning", "celeba", "worst"),
         ("face-transfer-tuning", "celeba-transfer", "hidden_worst"),
@@ -91,15 +89,11 @@ def test_misspelt_or_inapplicable_names_list_the_valid_ones(digits):
 def test_recipes_for_photographs_are_the_winners_too(study, dataset, figure):
     task, runs = ml.data.load(dataset, profile="smoke"), ml.results.load(study)
     assert "test" not in set(runs["split"])
-    books = {
-        False: ml.recipes(task, profile="quick"),
-        True: birds.RESNET_FAMILY.recipes(task, "quick"),
-    }
-    on_resnet = runs.get("backbone", runs["method"]) == "resnet18"
-    for (resnet, name), tried in runs.groupby([on_resnet, "method"]):
+    recipes = ml.recipes(task, profile="quick")
+    for name, tried in runs.groupby("method"):
         means = tried.groupby("recipe")[[figure, "balanced"]].mean().round(5)
         assert (
-            repr(books[resnet][name])
+            repr(recipes[name])
             == means.sort_values([figure, "balanced"]).dropna().index[-1]
         )
 
@@ -159,6 +153,16 @@ def test_short_goes_by_the_profile_and_not_by_the_number_of_steps(digits):
     short = ml.studies.short(quick.vary(steps=1000, weight_decay=0.2)).settings
     assert (short.steps, short.weight_decay) == (500, 0.4)
     assert ml.studies.short(paper.vary(steps=2500)).settings.steps == 2500
+
+
+def test_bird_recipes_win_among_the_simplest_head_within_a_point_of_the_best(birds):
+    runs, recipes = ml.results.load("bird-tuning"), ml.recipes(birds, profile="full")
+    assert set(runs["split"]) == {"val"}
+    for name, tried in runs.groupby("method"):
+        near = tried[tried["val_score"] >= tried["val_score"].max() - 0.01]
+        simplest = near[near["head"] == near["head"].iloc[0]]
+        order = simplest.sort_values(["val_score", "balanced"], ascending=False)
+        assert recipes[name].key == order["recipe"].iloc[0]
 
 
 def test_recipes_for_real_patches_are_the_winners_by_their_lower_auroc():

@@ -100,7 +100,7 @@ def test_stored_runs_are_those_that_the_study_would_repeat(name, small_data):
     study, stored = ml.studies.STUDIES[name], ml.results.load(name)
     planned = [
         (trial.method, repr(trial.recipe), seed)
-        for trial in study.trials("quick")
+        for trial in study.trials(stored["profile"][0])
         for seed in study.seeds
     ]
     assert (

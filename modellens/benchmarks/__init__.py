@@ -3,6 +3,7 @@
 from modellens._names import Profile, look_up
 from modellens._recipe import Recipe
 from modellens.benchmarks import (
+    bird_transfer,
     birds,
     colours,
     defaults,
@@ -23,17 +24,14 @@ FAMILIES = {
     "three-colours": colours.THREE_COLOURS,
     "text": text.FAMILY,
     "birds": birds.FAMILY,
-    "bird-transfer": birds.TRANSFER,
+    "bird-transfer": bird_transfer.FAMILY,
     "lesions": lesions.FAMILY,
     "isic": isic.FAMILY,
     "faces": faces.FAMILY,
     "face-transfer": faces.TRANSFER,
 }
-STUDIES = {
-    name: study
-    for module in (digits, colours, text, zigzags, birds, lesions, isic, faces)
-    for name, study in module.STUDIES.items()
-}
+_MODULES = digits, colours, text, zigzags, birds, bird_transfer, lesions, isic, faces
+STUDIES = {name: study for each in _MODULES for name, study in each.STUDIES.items()}
 
 
 def recipes(task: Task, *, profile: Profile | None = None) -> dict[str, Recipe]:

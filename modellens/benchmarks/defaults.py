@@ -5,16 +5,24 @@ from dataclasses import replace
 from modellens import models
 from modellens._recipe import Recipe
 from modellens.benchmarks import birds, colours, digits, faces, photos, text, transfer
-from modellens.benchmarks.base import Family, Recipes, varied
+from modellens.benchmarks.base import Changes, Family, Recipes, varied
 from modellens.data import GroupedData, Task
 from modellens.methods import ERM
 from modellens.training import Settings
-from modellens.translate import Pairing
+from modellens.translate import BackgroundSwap, Counterparts, Pairing, Translator
 
 #: Images with a longer side than this count as photographs.
 SMALL = 48
 #: For a small network that starts from nothing: the digit recipes' middle strength.
 FROM_SCRATCH = Settings(steps=1000, lr=0.015, weight_decay=0.225, checks=1)
+#: A linear head needs heavy decay, or it learns the rare groups by heart.
+LINEAR_HEAD: Changes = {
+    "balanced": {"weight_decay": 100.0},
+    "group-dro": {"weight_decay": 10.0, "adjustment": 4.0},
+    "camel": {"weight_decay": 40.0},
+    "camel-cyclegan": {"weight_decay": 100.0},
+    "camel-counterparts": {"weight_decay": 100.0},
+}
 
 
 def is_photographs(data: GroupedData) -> bool:
@@ -52,6 +60,17 @@ def _on_baseline(task: Task) -> Recipes:
     return {k: replace(usual, method=v.method) for k, v in digits.quick(task).items()}
 
 
+def _photographs(task: Task) -> Recipes:
+    """Return recipes for a linear head, which suit any number of classes."""
+    translators: dict[str, Translator] = {
+        "camel": BackgroundSwap(),
+        "camel-cyclegan": photos.small_cyclegan(per_class=False),
+        "camel-counterparts": Counterparts(),
+    }
+    recipes = photos.untuned(photos.DINOV2, translators)
+    return _on_baseline(task) | varied(recipes, LINEAR_HEAD)
+
+
 def _vectors(task: Task) -> Recipes:
     return varied(_on_baseline(task), {"camel": {"translator": Pairing()}})
 
@@ -62,7 +81,7 @@ def _vectors_with_sources(task: Task) -> Recipes:
 
 PHOTOGRAPHS = Family(
     {
-        "quick": lambda task: _on_baseline(task) | birds.quick(task),
+        "quick": _photographs,
         "paper": lambda task: digits.paper(task) | birds.paper(task),
     }
 )

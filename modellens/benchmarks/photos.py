@@ -23,6 +23,8 @@ from modellens.translate import CycleGAN, GANSettings, Translator
 HEAD = Settings(steps=300, batch_size=128, lr=3e-3, weight_decay=1.0, checks=1)
 DINOV2 = partial(pretrained, backbone="dinov2-small", size=168, frozen=True)
 RESNET = partial(pretrained, backbone="resnet18", frozen=True)
+#: For birds, which are small in their pictures.
+RESNET_ENLARGED = partial(RESNET, size=160)
 #: The papers start from the first release of ImageNet weights, which this one keeps.
 RESNET_50 = partial(pretrained, backbone="resnet50.tv_in1k")
 #: Group weights that move quickly, and favour the small groups.
@@ -100,14 +102,12 @@ def usable(task: Task, recipes: Recipes, **notes: str) -> Iterator[Trial]:
             yield Trial(task, name, recipe, notes)
 
 
-def grid(trials: Iterable[Trial], *, wide: bool = False) -> Iterator[Trial]:
-    """Try four weight decays, by four values of a method's coefficients or eight."""
-    adjustments = (0.0, 1.0, 2.0, 4.0) if wide else (0.0, 2.0)
-    rates = product(adjustments, (0.01, 0.1))
-    camel = [{"adjustment": 1.0, "step_size": 0.01}, FAST_WEIGHTS] if wide else [{}]
+def grid(trials: Iterable[Trial]) -> Iterator[Trial]:
+    """Try four weight decays, by four values of a method's coefficients."""
+    rates = product((0.0, 2.0), (0.01, 0.1))
     coefficients = {
         GroupDRO: [{"adjustment": a, "step_size": size} for a, size in rates],
-        CAMEL: [{"weight": w, **c} for c in camel for w in (1.0, 5.0, 20.0, 80.0)],
+        CAMEL: [{"weight": w} for w in (1.0, 5.0, 20.0, 80.0)],
         DFR: [],  # picks its own penalty
     }
     for trial in trials:

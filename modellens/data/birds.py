@@ -31,9 +31,18 @@ COUNTS = {
 }
 #: The most images of a group that ``quick`` uses.
 QUICK = {"train": 900, "val": 133, "test": 520}
+#: The side of an image, in pixels.
+SIDES = {"quick": 128, "full": 168, "paper": 224}
+
+#: Land species that the benchmark labels waterbirds, because their names hold "tern".
+MISLABELLED = (
+    "021.Eastern_Towhee",
+    "088.Western_Meadowlark",
+    "102.Western_Wood_Pewee",
+)
 
 #: TOFU's two tasks: the species of each one's landbirds, then of its waterbirds. The
-#: paper's seabirds include three land species, whose names contain "tern".
+#: paper's seabirds include the mislabelled ones.
 SPECIES = {
     "waterfowl": (
         "(mourning|tennessee|blue_winged)_warbler|whip_poor|brewer_blackbird"
@@ -60,7 +69,9 @@ HALVES = ("odd", "even")
 AGREEMENT = {"E1": 0.7, "E2": 0.82}
 
 
-def waterbirds(*, seed: int = 0, profile: Profile = "quick") -> Task:
+def waterbirds(
+    *, minority: int | None = None, seed: int = 0, profile: Profile = "quick"
+) -> Task:
     """Load Waterbirds: landbirds and waterbirds, pasted on land or on water.
 
     It looks for the folder ``waterbirds`` under ``MODELLENS_DATA``, and otherwise
@@ -69,9 +80,12 @@ def waterbirds(*, seed: int = 0, profile: Profile = "quick") -> Task:
     have true counterparts.
 
     Args:
+        minority: The most training birds in the unusual place to keep, of the
+            benchmark's 240. With 0, the place gives away every training label. The
+            other splits keep all four groups.
         seed: Chooses the subset, and the counterparts' scenes.
-        profile: ``quick`` takes a subset at 128 pixels, and ``paper`` all at 224.
-            ``smoke`` draws discs, and downloads nothing.
+        profile: ``quick`` takes a subset at 128 pixels, ``full`` all at 168, and
+            ``paper`` all at 224. ``smoke`` draws discs, and downloads nothing.
 
     Returns:
         The task, with the subgroups "land" and "water".
@@ -85,9 +99,26 @@ def waterbirds(*, seed: int = 0, profile: Profile = "quick") -> Task:
         if profile == "quick":
             rows = photos.at_most(rows, ["split", "y", "z"], QUICK, seed)
         birds = _read(folder, rows, len(rows) < len(everything), profile, seed)
-    return photos.task(
+    task = photos.task(
         "waterbirds", "birds", birds.data, birds.rows["split"], birds.card, profile
     )
+    return task if minority is None else with_minority(task, minority, seed)
+
+
+def with_minority(task: Task, most: int, seed: int = 0) -> Task:
+    """Drop training birds in the unusual place. A smaller number keeps a subset."""
+    if most < 0:
+        raise ValueError(f"minority must be at least 0, not {most}.")
+    keep = task.train.y == task.train.z
+    rare = (~keep).nonzero()[:, 0]
+    order = torch.randperm(len(rare), generator=generator(seed, "minority"))
+    keep[rare[order[:most]]] = True
+    card = task.card
+    if card is not None and not keep.all():
+        kind = "sample" if card.kind == "benchmark" else card.kind
+        parameters = {**card.parameters, "minority": most}
+        card = replace(card, kind=kind, parameters=parameters)
+    return replace(task, train=task.train[keep], card=card)
 
 
 def bird_transfer(
@@ -104,7 +135,7 @@ def bird_transfer(
     Args:
         source: One of the two tasks. The other is the target. Default: the first.
         seed: Chooses the splits.
-        profile: As in `waterbirds`, but ``quick`` keeps every image of the species.
+        profile: As in `waterbirds`, but ``quick`` keeps all the images of a species.
 
     Returns:
         The target task, with the source task in ``sources``.
@@ -218,7 +249,7 @@ def _read(
     seed: int,
     annotated: bool = True,
 ) -> Birds:
-    size = 224 if profile == "paper" else 128
+    size = SIDES[profile]
     x = read_images([folder / file for file in rows["file"]], size)
     masks, scenes = None, []
     if annotated and (outlines := folder / "segmentations").is_dir():

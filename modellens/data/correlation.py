@@ -17,7 +17,6 @@ from modellens.data.grouped import GroupedData
 from modellens.data.task import Card, Task
 
 CLASSES = ("even", "odd")
-HELD_OUT_DIGITS = {"smoke": 200, "quick": 10_000, "paper": 10_000}
 
 
 def mnist_correlation(
@@ -146,7 +145,7 @@ def _marked_digits(
     """Divide digits into a training and a validation split with the given counts."""
     rng = generator(seed, name)
     subgroups = ("clean", *marks)
-    held_out = HELD_OUT_DIGITS[profile]
+    held_out = 200 if profile == "smoke" else 10_000
 
     def split(part: mnist.Part, rows: Tensor, z: Tensor | None = None) -> GroupedData:
         """Put each digit in its subgroup z, or without z, in every subgroup."""

@@ -53,8 +53,8 @@ def celeba(*, seed: int = 0, profile: Profile = "quick") -> Task:
 
     Args:
         seed: Chooses who is left out.
-        profile: ``quick`` takes a subset at 96 pixels, and ``paper`` all at 128.
-            ``smoke`` draws discs.
+        profile: ``quick`` takes a subset at 96 pixels, ``full`` all at 96, and
+            ``paper`` all at 128. ``smoke`` draws discs.
 
     Returns:
         The task, with the official training, validation and test splits.
@@ -84,8 +84,8 @@ def celeba_transfer(*, seed: int = 0, profile: Profile = "quick") -> Task:
 
     Args:
         seed: Chooses the halves.
-        profile: ``quick`` takes a subset at 96 pixels, and ``paper`` all at their own
-            size. ``smoke`` draws discs.
+        profile: ``quick`` takes a subset at 96 pixels, ``full`` all at 96, and
+            ``paper`` all at their own size. ``smoke`` draws discs.
 
     Returns:
         The target task, with the eyeglasses task as its one source.

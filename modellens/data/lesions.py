@@ -68,9 +68,9 @@ def skin_lesions(*, seed: int = 0, profile: Profile = "quick") -> Task:
             raise downloads.MissingData(HOW_TO_GET.format(downloads.data_folder()))
         real = folder.name == "isic"
         everything = _split(read_isic(folder) if real else read_ham(folder, seed), seed)
-        rows, size = everything, 224
+        rows, size = everything, 224 if profile == "paper" else 96
         if profile == "quick":
-            rows, size = photos.at_most(rows, ["split"], QUICK, seed), 96
+            rows = photos.at_most(rows, ["split"], QUICK, seed)
         files = {path.stem: path for path in folder.rglob("*.[jJ][pP][gG]")}
         paths = [files.get(name, folder / f"{name}.jpg") for name in rows["image"]]
         x = read_images(paths, size)

@@ -32,7 +32,7 @@ AGREEMENT = {"E1": 0.8, "E2": 0.9, "train": 0.8, "val": 0.8, "test": 0.1, "dev":
 #: How CEBaB's training reviews are shared out.
 SHARES = {"E1": 0.18, "E2": 0.18, "train": 0.52, "dev": 0.12}
 #: How many numbers a token's vector has. DistilBERT's have 768.
-WIDTHS = {"smoke": 16, "quick": 128, "paper": 768}
+WIDTHS = {"smoke": 16, "quick": 128, "full": 128, "paper": 768}
 
 #: A table for each key of AGREEMENT, with the columns text, label and subgroup.
 Tables = Mapping[str, pd.DataFrame]

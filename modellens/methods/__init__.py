@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from modellens.methods.backgrounds import ByBackground
 from modellens.methods.base import Method, fit
 from modellens.methods.baselines import ERM, SGDRO, SUBG, Balanced, GroupDRO, WorstGroup
 from modellens.methods.debiasing import DGMMLD, MADA, LfF
@@ -39,6 +40,7 @@ __all__ = [
     "XRM",
     "Augmented",
     "Balanced",
+    "ByBackground",
     "Discovering",
     "Finetune",
     "GroupDRO",

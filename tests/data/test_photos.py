@@ -84,6 +84,26 @@ def test_a_folder_with_other_groups_is_never_called_the_benchmark(aviary):
     assert "Only a few." in repr(ml.data.waterbirds())
 
 
+def test_fewer_minority_birds_are_a_subset_and_only_training_loses_any(birds):
+    none, few, more, every = (
+        ml.data.waterbirds(minority=n, profile="smoke") for n in (0, 5, 12, 240)
+    )
+    assert none.train.counts.tolist() == [[120, 0], [0, 100]]
+    assert [len(task.train) for task in (few, more)] == [225, 232]
+    assert set(few.train.x.rows.tolist()) < set(more.train.x.rows.tolist())
+    assert every.train.fingerprint == birds.train.fingerprint
+    assert none.val.fingerprint == birds.val.fingerprint
+    with pytest.raises(ValueError, match="at least 0"):
+        ml.data.waterbirds(minority=-1, profile="smoke")
+
+
+def test_the_full_profile_is_the_benchmark_until_birds_are_dropped(aviary, monkeypatch):
+    monkeypatch.setattr(birds, "COUNTS", dict.fromkeys(birds.COUNTS, [4] * 4))
+    task = ml.data.waterbirds(profile="full")
+    assert (task.card.kind, task.test.x.shape) == ("benchmark", (16, 3, 168, 168))
+    assert ml.data.waterbirds(minority=7, profile="full").card.kind == "sample"
+
+
 def test_counterparts_keep_the_bird_and_change_the_place(birds):
     data, copies = birds.train, birds.train.counterparts[:]
     assert torch.allclose(copies[:, 1] * data.masks[:], data.x[:] * data.masks[:])

@@ -3,6 +3,7 @@ import torch
 
 import modellens as ml
 from modellens.translate import BackgroundSwap, CycleGAN, GANSettings, Transplant
+from modellens.translate.masking import draw_mask
 from modellens.translate.swap import paint_out
 from modellens.translate.transplant import OpaqueTransplantNetworks
 
@@ -16,6 +17,31 @@ def test_the_swap_finds_the_object_without_masks_and_changes_only_the_scene(bird
     moved = swap.translate(data, to="water")
     assert moved[:, 2, 0].mean() == pytest.approx(0.8, abs=0.05)  # the top row is blue
     assert torch.allclose(moved * (found == 1), x * (found == 1))
+
+
+def test_a_fixed_swap_needs_no_minority_and_ignores_it_and_the_seed(birds):
+    none = ml.data.waterbirds(minority=0, profile="smoke").train
+    a, b = (
+        BackgroundSwap(patches="colour", scenes=20, fixed=True).fit(data, seed=seed)
+        for seed, data in enumerate([birds.train, none])
+    )
+    copies = a.copies(birds.train, seed=1)[birds.train.y == birds.train.z]
+    assert torch.allclose(copies, b.copies(none, seed=2), atol=1e-6)
+    blue = copies[:, :, 2, 0].mean((0, 2))  # in the top row, on land and on water
+    assert blue.tolist() == pytest.approx([0.2, 0.8], abs=0.1)
+
+
+def test_colours_part_an_object_from_its_halo():
+    x = torch.full((1, 3, 48, 48), 0.2)
+    x[..., 16:32, 16:32] = 0.9
+    scores = torch.full((12, 12), 0.3)
+    scores[3:9, 3:9], scores[4:8, 4:8] = 0.78, 1  # one patch too wide on every side
+    given = scores.view(1, 144, 1), torch.ones(1), 0.7, x
+    truth = x[:, :1] > 0.5
+    assert ((draw_mask(*given) > 0.5) != truth).sum() > 150
+    sharp = draw_mask(*given, sharp=True) > 0.5
+    assert sharp[truth].all()
+    assert sharp.sum() <= 18 * 18  # smoothing leaves a rim of one pixel
 
 
 def test_painting_out_uses_the_surrounding_colour():
