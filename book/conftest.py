@@ -22,6 +22,6 @@ def pytest_collection_modifyitems(items: list[Any]) -> None:
         if (found := downloads.find(*folders)) is None:
             reason = f"There is no folder {folders[0]} under MODELLENS_DATA."
             item.add_marker(pytest.mark.skip(reason=reason))
-        elif folders != NEEDS["16"] and not (found / "SAMPLE.txt").exists():
+        elif folders == NEEDS["17"] and not (found / "SAMPLE.txt").exists():
             # These claims were set on a sample, and have no verdict on other data.
             item.options["check"] = False

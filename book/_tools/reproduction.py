@@ -40,6 +40,8 @@ class Result:
     scale: float = 100
     #: Whether our study is on other data than the paper's, whatever its own card says.
     elsewhere: bool = False
+    #: How our ``quick`` and ``full`` recipes depart too far to reproduce anything.
+    variant: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,6 +108,8 @@ def row(result: Result, paper: str, runs: pd.DataFrame | None) -> list[str]:
     verdict = f"differs: {', '.join(misses)}" if misses else "reproduced"
     if kind != "benchmark":
         verdict = STAND_IN
+    elif result.variant and runs["profile"].iloc[0] != "paper":
+        verdict = f"a variant: {result.variant}"
     elif result.finding:
         verdict = "no figures to compare"
     profile = runs["profile"].iloc[0]

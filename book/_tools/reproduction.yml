@@ -13,7 +13,12 @@ camel:
         methods: &five {IRM: irm, CDAT: cdat, ERM: erm, GDRO: group-dro, CAMEL: camel-cyclegan}
       - dataset: Waterbirds
         study: waterbirds
-        ours: backbone != 'resnet18' and method == '{}'
+        methods: {ERM: erm, GDRO: group-dro, CAMEL: camel-swap}
+        variant: frozen DINOv2, and the swap as translator
+      - dataset: Waterbirds
+        what: Waterbirds, with a CycleGAN
+        study: waterbirds
+        methods: {CAMEL: camel-cyclegan}
       - dataset: CelebA-Undersampled
         study: celeba
         methods: {ERM: erm, GDRO: group-dro, CAMEL: camel}

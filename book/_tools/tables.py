@@ -5,7 +5,7 @@ python -m book._tools.tables
 
 import argparse
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -113,21 +113,44 @@ def studies() -> Rows:
     return rows
 
 
+def waterbirds() -> Rows:
+    """The worst group on the benchmark, without its minority, and on the subset."""
+    main, none = ml.results.load("waterbirds"), ml.results.load("bird-minority")
+    columns = {
+        "Worst group": (main, "worst"),
+        "Mean over groups": (main, "balanced"),
+        "Worst, without three mislabelled species": (main, "worst_well_labelled"),
+        "Worst, with no minority example": (none.query("minority == 0"), "worst"),
+        "Worst, on the `quick` subset": (ml.results.load("bird-subset"), "worst"),
+    }
+    return by_method(main["method"].unique(), columns)
+
+
+def bird_clusters() -> Rows:
+    """The same benchmark with no subgroup label."""
+    runs = ml.results.load("bird-clusters")
+    columns = {"Worst group": (runs, "worst"), "Mean over groups": (runs, "balanced")}
+    return by_method(runs["method"].unique(), columns)
+
+
 def photographs() -> Rows:
-    """The worst group on each set of photographs, and the probe of the lesions."""
-    birds, lesions, faces = map(
-        ml.results.load, ("waterbirds", "skin-lesions", "celeba")
-    )
+    """The worst group on faces, and the probe of the lesions."""
+    lesions, faces = map(ml.results.load, ("skin-lesions", "celeba"))
     lesions = lesions[lesions["selection"] == "worst-group"]
     columns = {
-        "Birds, DINOv2": (birds[birds["backbone"] == "dinov2-small"], "worst"),
-        "Birds, ResNet-18": (birds[birds["backbone"] == "resnet18"], "worst"),
         "Faces": (faces.replace({"method": {"camel": "camel-cyclegan"}}), "worst"),
         "Cancers caught": (lesions, "sensitivity"),
         "With a patch": (lesions, "pasted"),
     }
+    return by_method(lesions["method"].unique(), columns)
+
+
+def by_method(
+    names: Iterable[str], columns: Mapping[str, tuple[pd.DataFrame, str]]
+) -> Rows:
+    """A row for each method, given each column's runs and figure."""
     rows = []
-    for name in birds["method"].unique():
+    for name in names:
         row = {"Method": f"`{name}`"}
         for column, (runs, figure) in columns.items():
             scores = runs.loc[runs["method"] == name, figure]
@@ -152,30 +175,29 @@ def real_patches() -> Rows:
 
 
 def highlights() -> Rows:
-    """One line for each main result, for the README."""
+    """The results on real photographs, beside the best baseline, for the README."""
     load = ml.results.load
-    colours = load("colored-mnist").query("dataset == 'colored-mnist-odd-even'")
-    birds = load("waterbirds").query("backbone == 'dinov2-small'")
+    no_minority = load("bird-minority").query("minority == 0")
     lesions = load("isic").query("selection == 'worst-group'")
     lesions = lesions.eval("lost = sensitivity - pasted")
-    unlabelled = load("zigzag-transfer")
 
     def row(task: str, runs: pd.DataFrame, figure: str, best: str) -> dict[str, str]:
         scores = {name: with_spread(v) for name, v in runs.groupby("method")[figure]}
+        means = runs.groupby("method")[figure].mean() * (-1 if figure == "lost" else 1)
+        rival = means[["balanced", "group-dro", "dfr"]].idxmax()
         names = {"worst": "worst group", "lost": "sensitivity lost to it"}
         return {
             "Task": task,
             "In %": names.get(figure, figure),
-            "ERM": scores["erm"],
-            "GroupDRO": scores.get("group-dro", ""),
-            "This book": f"{scores[best]} (`{best}`)",
+            "ERM": scores.get("erm", ""),
+            "Best baseline": f"{scores[rival]} (`{rival}`)",
+            "Augmentation": scores[best.replace("camel", "erm")],
+            "CAMEL": f"{scores[best]} (`{best}`)",
         }
 
     return [
-        row("Digits with a zigzag", load("mnist-correlation"), "worst", "camel"),
-        row("The same, with no subgroup labels", unlabelled, "worst", "tofu-camel"),
-        row("Coloured digits, with none (at most 75)", colours, "average", "tofu"),
-        row("A sample of Waterbirds", birds, "worst", "camel"),
+        row("Waterbirds", load("waterbirds"), "worst", "camel-swap"),
+        row("The same, with no minority example", no_minority, "worst", "camel-swap"),
         row("Skin cancers beside a real patch", lesions, "lost", "camel-region"),
     ]
 
@@ -220,8 +242,9 @@ def explorer() -> str:
 TABLES: dict[str, Callable[..., Rows]] = {
     **{
         each.__name__: each
-        for each in (highlights, groups, transfer, photographs, real_patches, studies)
+        for each in (highlights, groups, transfer, waterbirds, bird_clusters)
     },
+    **{each.__name__: each for each in (photographs, real_patches, studies)},
     **{
         name: partial(options, name)
         for name in ("audit", "patch", "predict", "export", "compare", "study")

@@ -1,24 +1,48 @@
 # %% [markdown]
 # # 15. Waterbirds
 #
-# **A zigzag can be lifted off a digit. What if the shortcut is the whole background of
-# a photograph?**
+# **A zigzag can be lifted off a digit. What if the spurious feature is the whole
+# background of a photograph?**
 #
-# You will patch a pretrained network against backgrounds, with two very different
-# translators, and measure where it then looks. At the end, TOFU carries the same
-# shortcut from one group of birds to another.
+# You will patch a pretrained network against backgrounds, and compare it with the best
+# methods that only reweight the data. Then you will take the minority examples away
+# altogether, which reweighting cannot survive and patching can. At the end you will do
+# without subgroup labels too.
 #
 # You need chapters [3](../seeing/03_training_for_the_worst_group.ipynb) and
-# [6](../patching/06_camel.ipynb), and for the last section
-# [10](../transfer/10_tofu.ipynb). The first run takes six to fifteen minutes on two CPU
-# cores, depending on their age. It **downloads** DINOv2-small (88 MB), ResNet-18 (47
-# MB) and, unless you have [a copy](../reference/data.md), Waterbirds (about 500 MB).
+# [6](../patching/06_camel.ipynb). The chapter **downloads** DINOv2-small (88 MB) and,
+# unless you have [a copy](../reference/data.md), Waterbirds (about 500 MB). A first run
+# passes about 9,000 images through that backbone, which takes up to a quarter of an
+# hour on two old CPU cores. Later runs find their features in the cache.
+
+# %% tags=["set-up", "remove-cell"]
+# Installs modellens, if need be. A published copy has the address filled in.
+install_from = ""
+
+import importlib.util
+import subprocess
+import sys
+
+if install_from:
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", install_from]
+    subprocess.run(pip, check=True)
+elif not getattr(importlib.util.find_spec("modellens"), "origin", None):
+    raise ModuleNotFoundError(
+        "This notebook needs modellens, which is not on PyPI. Above, set "
+        "install_from to 'git+' followed by the address of the repository "
+        "that the notebook came from, or to the path of a copy or a zip file "
+        "of it (in Colab, upload one under Files). Then run this cell again."
+    )
 
 # %% tags=["parameters"]
-profile = "quick"  # or "smoke", for a test; or "paper", for a GPU
+profile = "quick"  # or "smoke", for a test; "full", for every image; "paper", on a GPU
 seed = 0
 device = "auto"
-rerun = False  # True repeats the three stored studies, in about 45 minutes
+checkpoints = None  # a folder, from which an interrupted run resumes
+minority = 0  # how many minority examples the second experiment keeps, of 240
+rerun = (
+    False  # True repeats the stored studies at this profile, which takes hours
+)
 
 # %%
 import modellens as ml
@@ -27,18 +51,23 @@ import torch
 import torch.nn.functional as F
 
 task = ml.data.waterbirds(profile=profile)
-images = len(task.train)  # the claims are for the sample that this page shows
-claim = ml.notebook.start(globals(), profile="quick", images=1214)
-book, common = ml.recipes(task), {"seed": seed, "device": device}
+claim = ml.notebook.start(globals(), profile="quick", minority=0)
+ml.notebook.resume_from(checkpoints)
+recipes, common = ml.recipes(task), {"seed": seed, "device": device}
 task
 
 # %% [markdown]
 # ## Birds in the wrong place
 #
 # Waterbirds was made by cutting birds out of photographs and pasting them on land or on
-# water. In training, 95% stand in their usual place. Read the card above: this page was
-# run on a **sample**, with a quarter of the species and smaller images. Its figures do
-# not reproduce the paper's. Look at how few waterbirds there are on land.
+# water. In training, 95% stand in their usual place, so the place predicts the label
+# without determining it: a *spurious correlation*. The other 240 birds form the two
+# *minority groups*, and only 56 of them are waterbirds on land.
+#
+# The live runs use a **subset**, which keeps all 240 and thins out the large groups.
+# The stored runs use the whole benchmark of 11,788 images. All figures on this page
+# come from a copy whose images were reduced to 224 pixels and compressed again, so
+# yours will differ a little.
 
 # %% tags=["shows-data"]
 ml.plots.show(
@@ -47,22 +76,31 @@ ml.plots.show(
 )
 
 # %% [markdown]
-# ## A frozen backbone
+# ## A frozen backbone, a head and a threshold
 #
-# A thousand photographs are too few to learn what a bird is. So we start from a
+# A few thousand photographs are too few to learn what a bird is. So we start from a
 # **backbone**: a network that was trained on millions of other images, without its last
 # layer. The papers *fine-tune* theirs, which needs a GPU. We **freeze** ours, and train
-# only a linear head on its features.
+# only a small **head** on its features. A frozen backbone gives the same features every
+# time, so `fit` computes them once, and a method then trains in seconds.
 #
-# A frozen backbone gives the same features every time, so `fit` computes them once. The
-# first run below takes a minute or two. The others take a second each.
+# Every method had the same choice of three heads: a linear layer, a hidden layer of 256
+# units, and attention over the image's patches. Its recipe has the head and the weight
+# decay that did best for it on validation data.
+#
+# Every method also gets a **decision threshold**. A classifier normally says
+# "waterbird" when that logit is the higher one. But waterbirds are the harder class, so
+# that rule leaves their worst group below the landbirds' worst. Adding a constant to
+# one logit helps all groups of its class and hurts all groups of the other. The worst
+# group of all is therefore highest where the two classes' worst groups meet, and `fit`
+# finds that point on the validation data.
 
 # %%
 baselines = ["erm", "balanced", "group-dro", "dfr"]
-runs = {name: book[name].fit(task, **common) for name in baselines}
+runs = {name: recipes[name].fit(task, **common) for name in baselines}
 
 
-def reports():
+def evaluated(runs):
     return {
         name: ml.evaluate(run.model, task.test, device=device)
         for name, run in runs.items()
@@ -70,33 +108,34 @@ def reports():
 
 
 ml.plots.show(
-    ml.plots.group_accuracy(reports()),
+    ml.plots.group_accuracy(evaluated(runs)),
     alt="Accuracy in four groups. ERM is far lower on birds in the unusual place. "
     "Balancing, GroupDRO and DFR recover much of that.",
 )
 
 # %% [markdown]
-# ERM is little better than a coin on birds in the unusual place. Balancing recovers
-# part of that, and GroupDRO and DFR most of it. Those two are the ones to beat.
+# ERM is nearly perfect on birds in their usual place, and far worse on the others. The
+# three remedies recover much of the difference. They are the ones to beat.
 #
-# ## Two ways to move a bird
+# ## Moving a bird
 #
-# The paper's translator is a CycleGAN. Ours is a small one, which looks at 32 pixels
-# and paints on the full image.
+# The paper's translator is a CycleGAN. One that trains in minutes on a CPU learns only
+# that land is green and water blue, and tints the picture accordingly. So we use a
+# **variant** of our own, built on what we know: the subgroup is *behind* the object. If
+# we had a **mask**, which is 1 on the bird and 0 elsewhere, we could paste the bird on
+# any scene. The **background swap** finds one without annotations:
 #
-# The second translator is this book's own, and uses what we know: the subgroup is
-# *behind* the object. If we had a **mask**, which is 1 on the bird and 0 elsewhere, we
-# could paste the bird on any scene. The **background swap** finds one without
-# annotations:
-#
-# 1. Cut each image into 12 by 12 patches, and take DINOv2's features for each patch.
+# 1. Cut each image into 12 by 12 patches, and take DINOv2's features for each patch,
+#    which are called its *token*.
 # 2. Guess that central patches are foreground, and that the border is background. This
 #    is often wrong, but it is right on average.
 # 3. Fit a linear regression to that guess. It sees features and not positions, so it
 #    learns what central things *look like*. Refit it a few times on its own answers.
+# 4. A patch on the bird's outline holds some of the scene too. Trim the mask there, by
+#    whether a pixel's colour is commoner inside the bird or around it.
 #
-# The scenes are training images whose own bird has been painted out. The pasting is one
-# line.
+# The scenes are training images whose own bird has been painted out. They come from the
+# two majority groups, so the swap needs no minority example. The pasting is one line.
 
 
 # %%
@@ -105,76 +144,77 @@ def paste(x, mask, scene):
 
 
 # %%
-swap = book["camel"].translator.fit(task.train, **common)
-cyclegan = book["camel-cyclegan"].translator.fit(task.train, **common)
+swap = recipes["camel-swap"].translator.fit(task.train, **common)
 
 sample = task.val.balanced(2, seed=seed)
 x, mask = sample.x[:], swap.foreground(sample.x[:])
-other = torch.arange(len(sample)), 1 - sample.z
-swapped = swap.copies(sample, seed=seed, device="cpu")[other]
+copies = swap.copies(sample, seed=seed, device="cpu")
 
 # %% tags=["nbval-check-output"]
-scenes = swap.backdrops.flatten(0, 1) / 255  # one of these was drawn
-mismatch = (paste(x[0], mask[0], scenes) - swapped[0]).abs().amax((1, 2, 3))
+scenes = swap.backdrops[0] / 255  # one of these was drawn
+mismatch = (paste(x[0], mask[0], scenes) - copies[0, 0]).abs().amax((1, 2, 3))
 claim("Our pasting equals the package's", mismatch.min(), 0, 1e-5)
 
 # %% [markdown]
-# Each column shows one bird, moved to the other place. Ask two things of a copy. Has
+# Each column shows one bird, and its copy in each place. Ask two things of a copy. Has
 # the place changed? Has the bird stayed as it was?
 
 # %% tags=["shows-data"]
-rows = {
-    "original": x,
-    "cyclegan": cyclegan.copies(sample, **common)[other],
-    "mask found": mask,
-    "swap": swapped,
-}
-if sample.counterparts:
-    rows["true swap"] = sample.counterparts[:][other]
 ml.plots.show(
-    ml.plots.image_rows(rows),
-    alt="Eight birds and their copies. The CycleGAN washes the scene green or blue. "
-    "The swap puts the bird in a new scene, with a halo of the old one.",
+    ml.plots.image_rows(
+        {
+            "original": x,
+            "mask found": mask,
+            "on land": copies[:, 0],
+            "on water": copies[:, 1],
+        }
+    ),
+    alt="Eight birds, their masks, and their copies on land and on water. Each copy "
+    "has a new scene, and some keep a rim of the old one.",
 )
 
 # %% [markdown]
-# The CycleGAN has learned that land is green and water is blue. It washes the picture
-# in colour, and sometimes the bird with it. The trees and waves stay. The swap gives a
-# real new scene, but a **halo** of the old one clings to the bird.
-#
-# The *true swaps* use masks that come with the data, and scenes that no split uses.
-# They show what better masks would buy. (The sample's masks are model-labelled. The
-# official download has none, and then the rows that need them are left out.)
+# The copies are rough. A rim of the old scene clings to some birds, a beak or a tail
+# may be lost, and a smudge marks where the scene's own bird was. What matters is that
+# these faults say nothing about the class or the place.
 #
 # ## Patching
 #
-# With a frozen backbone, each image's copies are drawn once and encoded once. That is
-# most of this chapter's time.
+# We train on the copies in two ways. `erm-swap` is plain **augmentation**: it treats
+# them as further training examples, with the groups balanced. `camel-swap` uses them
+# only in its consistency loss. If both beat the baselines, the credit goes to the
+# copies. Only the difference between the two goes to CAMEL's loss.
 
 # %%
-for name in ("camel-cyclegan", "camel"):
-    runs[name] = book[name].fit(task, **common)
-results = reports()
+patching = {
+    n: recipes[n].vary(translator=swap) for n in ("erm-swap", "camel-swap")
+}
+runs |= {name: recipe.fit(task, **common) for name, recipe in patching.items()}
+reports = evaluated(runs)
 table = pd.DataFrame(
     {
         "validation worst": {k: run.val_score for k, run in runs.items()},
-        "test worst": {k: report.worst for k, report in results.items()},
-        "test average": {k: report.average for k, report in results.items()},
+        "test worst": {k: report.worst for k, report in reports.items()},
+        "test average": {k: report.average for k, report in reports.items()},
     }
 )
 (100 * table).round(1)
 
 # %% tags=["nbval-check-output"]
 worst = table["test worst"]
-claim("ERM's worst group", worst["erm"], 0.38, 0.6)
-claim("GroupDRO's", worst["group-dro"], 0.76, 0.86)
-claim("CAMEL's, with the swap", worst["camel"], 0.76, 0.86)
+gain = (
+    table["test average"]["camel-swap"] - table["test average"][baselines].max()
+)
+claim("ERM's worst group", worst["erm"], 0.65, 0.85)
+claim("GroupDRO's", worst["group-dro"], 0.83, 0.92)
+claim("CAMEL's", worst["camel-swap"], 0.87, 0.95)
+claim("CAMEL's average, over the best baseline's", gain, 0.005, 0.06)
 
 # %% [markdown]
-# One seed cannot rank methods this close. Here are **stored** runs with three seeds, on
-# this backbone and on the older ResNet-18. Each method's weight decay and own
-# coefficients were tuned on validation data, GroupDRO's and CAMEL's over 32 settings
-# each. `camel-counterparts` uses the true swaps.
+# A test group of 520 birds gives an accuracy to within about 2.5 points, so one run on
+# the subset cannot rank methods this close. Here are **stored** runs on the whole
+# benchmark, with three seeds. The seeds share one set of copies. A cross marks the
+# paper's figure for a fine-tuned ResNet-50, where CAMEL has a CycleGAN.
 
 
 # %%
@@ -185,35 +225,46 @@ def stored(study):
 
 
 study = stored("waterbirds")
+published = ml.results.published("camel", 2).query(
+    "dataset == 'Waterbirds' and metric == 'robust_acc'"
+)
+names = {"ERM": "erm", "GDRO": "group-dro", "CAMEL": "camel-swap"}
+paper = (published.set_index("method")["value"] / 100).rename(names).to_dict()
+ml.plots.show(
+    ml.plots.seeds(study, paper=paper),
+    alt="The worst group of six methods over three seeds. ERM is far behind. The two "
+    "methods that use the swap's copies are highest.",
+)
+
+# %%
 ml.results.summarise(
-    study, ["worst", "val_score", "average"], by=["backbone", "method"]
+    study, ["worst", "balanced", "worst_well_labelled"], by=["method"]
 )
 
 # %% tags=["nbval-check-output"]
-mean = study.groupby(["backbone", "method"])[["worst", "val_score"]].mean()
-best = mean.loc[mean["val_score"].idxmax(), "worst"]
-lead = mean["worst"].unstack().eval("camel - `group-dro`")
-claim("Stored: the worst group of validation's pick", best, 0.78, 0.86)
-claim("Stored: CAMEL's lead on ResNet-18", lead.get("resnet18", 0), 0.02, 0.07)
-claim("Stored: and on DINOv2", lead.get("dinov2-small", 0), -0.02, 0.02)
+mean = study.groupby("method").mean(numeric_only=True)
+lead = mean.loc["camel-swap"] - mean.loc[baselines].max()
+by_loss = mean.loc["camel-swap"] - mean.loc["erm-swap"]
+claim("Stored: CAMEL's worst group", mean.loc["camel-swap", "worst"], 0.9, 0.93)
+claim("Stored: its lead over the best baseline", lead["worst"], 0.01, 0.03)
+claim("Stored: and in the mean over groups", lead["balanced"], 0.015, 0.05)
+claim("Stored: its lead over plain augmentation", by_loss["worst"], 0.01, 0.04)
+claim("Stored: and in the mean over groups", by_loss["balanced"], -0.01, 0.01)
 
 # %% [markdown]
-# Three things stand out. The backbone matters more than the method: DINOv2 lifts every
-# row. On ResNet-18, CAMEL beats GroupDRO by about four points, with either translator.
-# On DINOv2 the two tie on the worst group, and CAMEL is ahead only on the average. The
-# paper has CAMEL five points ahead (89.1 against 83.8), with a fine-tuned ResNet-50 on
-# the whole benchmark.
-#
-# Be careful with these margins. Validation, with groups of about 40, prefers GroupDRO
-# on both backbones, and overrates it. Even the true swaps do no better than ours. And
-# we [widened the search once](../reference/methods.md#on-photographs), after CAMEL had
-# failed to win on this test split.
+# CAMEL has the best worst group, about two points above GroupDRO and DFR, and above the
+# paper's 89.1. That beats a figure without reproducing it, because DINOv2 is a stronger
+# backbone than the paper's. The column `balanced` is the mean over the four groups.
+# There, plain augmentation gains as much as CAMEL does, so the copies are what makes
+# the model better overall. The consistency loss spreads that gain more evenly, which
+# lifts the worst group.
 #
 # ### Learning a rare group by heart
 #
-# The paper's Figure 4 follows the loss on landbirds over water, in training and in
-# validation. We give both methods a light weight decay and the same adjustment. Watch
-# the distance between each method's two lines.
+# Why do copies help, if GroupDRO already gives the minority groups as much weight as it
+# likes? The paper's Figure 4 follows the loss on landbirds over water, in training and
+# in validation. We give GroupDRO the head and settings of CAMEL. Watch the distance
+# between each method's two lines.
 
 # %%
 rare = {"label": "landbird", "subgroup": "water"}
@@ -221,20 +272,18 @@ watched = {s: getattr(task, s).where(**rare) for s in ("train", "val")}
 losses = {}
 
 
-def fit_and_watch(name):
+def fit_and_watch(name, recipe):
     def record(step, model):
         for split, data in watched.items():
             logits = ml.metrics.logits(model, data, device=device)
             loss = F.cross_entropy(logits, data.y).item()
             losses.setdefault((name, split), {})[step] = loss
 
-    mild = {"weight_decay": 1.0, "adjustment": 1.0, "step_size": 0.01}
-    recipe = book[name].vary(checks=10, **mild)
-    recipe.fit(task, on_check=record, **common)
+    recipe.vary(checks=10).fit(task, on_check=record, **common)
 
 
-fit_and_watch("group-dro")
-fit_and_watch("camel")
+fit_and_watch("group-dro", patching["camel-swap"].vary(method=ml.GroupDRO()))
+fit_and_watch("camel-swap", patching["camel-swap"])
 curves = pd.DataFrame(losses)
 figure, ax = ml.plots.new_figure()
 for (name, split), line in curves.items():
@@ -250,13 +299,137 @@ ml.plots.show(
 
 # %% tags=["nbval-check-output"]
 gap = curves.iloc[-1].unstack().eval("val - train")
-claim("GroupDRO overfits it more", gap["group-dro"] - gap["camel"], 0.05, 0.4)
+claim("GroupDRO overfits it more", gap["group-dro"] - gap["camel-swap"], 0.1, 1)
 
 # %% [markdown]
-# GroupDRO sees the same few dozen birds again and again, and learns them by heart. Once
-# their loss is near zero, it has no reason to care about the group. That is why its
-# tuned recipe needs more decay and a large adjustment. CAMEL's consistency loss draws
-# on *every* training bird, since each has a copy in the other place.
+# GroupDRO sees the same few birds again and again, and a head with a hidden layer
+# learns them by heart. Once their loss is near zero, the group no longer pulls on the
+# model, whatever its weight. That is why validation chose a linear head under heavy
+# weight decay for GroupDRO: it has to be kept too weak to memorise. CAMEL's consistency
+# loss draws on *every* training bird, since each has a copy in the other place, so it
+# can afford the larger head.
+#
+# ## With no minority examples
+#
+# Now drop the 240 birds in the unusual place from training. The place then predicts
+# every training label, and nothing in the data says whether the bird or the background
+# defines the class. A weight on an empty group changes nothing. The swap, however,
+# brings knowledge from outside the data: that the label belongs to the object. It can
+# build the missing groups, and ours was fitted without them anyway.
+
+# %%
+scarce = ml.data.waterbirds(minority=minority, profile=profile)
+remedies = {name: recipes[name] for name in baselines[1:]} | patching
+without = evaluated(
+    {k: each.fit(scarce, **common) for k, each in remedies.items()}
+)
+ml.plots.show(
+    ml.plots.group_accuracy(without),
+    alt="Accuracy in four groups with no minority example in training. Balancing and "
+    "GroupDRO fail on birds in the unusual place. The other methods do not.",
+)
+
+# %% [markdown]
+# The **stored** sweep goes from none to all 240 on the whole benchmark, with the same
+# recipes throughout. Look for the lines that stay level.
+
+# %%
+sweep = stored("bird-minority")
+ml.plots.show(
+    ml.plots.sweep(sweep, "minority", xlabel="Minority examples in training"),
+    alt="The worst group against the number of minority examples. Balancing and "
+    "GroupDRO collapse towards none. DFR, augmentation and CAMEL stay nearly level.",
+)
+
+# %% tags=["nbval-check-output"]
+none = sweep.query("minority == 0").groupby("method")["worst"].mean()
+claim("GroupDRO without them", without["group-dro"].worst, 0.3, 0.7)
+claim("CAMEL without them", without["camel-swap"].worst, 0.84, 0.94)
+claim("Stored: GroupDRO with none", none["group-dro"], 0.3, 0.5)
+claim("Stored: CAMEL with none", none["camel-swap"], 0.888, 0.91)
+claim("Stored: DFR with none", none["dfr"], 0.87, 0.92)
+
+# %% [markdown]
+# Without minority examples GroupDRO is no better than a coin on its worst group, while
+# CAMEL loses under two points. This is where patching wins outright over reweighting.
+# DFR's line is level too, but for a different reason: it fits its head on the
+# validation split, which still has about 600 labelled minority birds. The other methods
+# take only one number from that split, the threshold.
+#
+# ## What the errors are made of
+#
+# Before trying to gain the last points, look at the mistakes. Here are the species of
+# waterbird that CAMEL gets wrong most often, in either place.
+
+# %%
+waterbirds = task.test.where(label="waterbird")
+wrong = (
+    runs["camel-swap"].predict(waterbirds, device=device) != waterbirds.labels
+)
+by_species = pd.Series(wrong).groupby(list(waterbirds.attributes["species"]))
+errors = by_species.agg(errors="sum", images="size").sort_values("errors")[::-1]
+errors.head(6)
+
+# %% tags=["nbval-check-output"]
+mislabelled = errors.filter(regex="Towhee|Meadowlark|Pewee", axis=0).sum()
+share = mislabelled / errors.sum()
+claim("Three species' share of the waterbirds", share["images"], 0.05, 0.09)
+claim("And of the errors on them", share["errors"], 0.3, 0.9)
+well = mean.loc["camel-swap", "worst_well_labelled"]
+claim("Stored: CAMEL's worst group without them", well, 0.93, 0.97)
+
+# %% [markdown]
+# The Eastern Towhee, the Western Meadowlark and the Western Wood Pewee are land birds.
+# The benchmark labels them waterbirds, presumably because "Eastern" and "Western"
+# contain "tern". They are 7% of the waterbirds, and cause a far larger share of the
+# errors, so this is *label noise*. A model that knew what a waterbird is could reach
+# only about 93% on those groups. To score more, it must recognise these three species
+# and repeat the mistake. The column `worst_well_labelled` above leaves them out.
+#
+# ## Without subgroup labels
+#
+# So far somebody has told us each bird's place. But the swap's masks need no labels,
+# and they say which tokens are background. `ByBackground` averages those tokens for
+# each image, and splits the averages into two clusters by k-means. Do the clusters
+# match the true place, in the minority groups too?
+
+# %%
+by_background = recipes["background-camel"].method
+(found,) = by_background.discover(runs["erm"].model, task.train, **common)
+pd.crosstab(
+    [task.train.labels, task.train.subgroups],
+    found.subgroups,
+    rownames=["label", "true place"],
+    colnames=["cluster"],
+)
+
+# %% [markdown]
+# The clusters can now stand in for the places everywhere: in the loss, in the swap's
+# scenes and in choosing the threshold. These **stored** runs on the whole benchmark do
+# that. ERM's threshold has only the classes to go by.
+
+# %%
+unlabelled = stored("bird-clusters")
+ml.results.summarise(unlabelled, ["worst", "balanced"], by=["method"])
+
+# %% tags=["nbval-check-output"]
+agree = (
+    pd.Series(found.z == task.train.z).groupby(task.train.group.numpy()).mean()
+)
+agree = (
+    agree if agree.mean() > 0.5 else 1 - agree
+)  # a cluster's number is arbitrary
+blind = unlabelled.groupby("method")["worst"].mean()
+claim("The least agreement in any group", agree.min(), 0.8, 1)
+claim("Stored: CAMEL on the clusters", blind["background-camel"], 0.9, 0.92)
+claim("Stored: GroupDRO on them", blind["background-group-dro"], 0.85, 0.87)
+
+# %% [markdown]
+# The clusters agree with the place for most birds of every group, and CAMEL does as
+# well on them as on the true labels. GroupDRO loses about three points. The likely
+# reason is that it leans on its two smallest groups, which is where the wrongly
+# clustered majority birds land. Be aware that these runs borrow their head and weight
+# decay from a search that did use the labels.
 #
 # ## Where does it look?
 #
@@ -264,12 +437,12 @@ claim("GroupDRO overfits it more", gap["group-dro"] - gap["camel"], 0.05, 0.4)
 # patches as the positions. These test birds are all in the unusual place.
 
 # %%
-unusual = task.test[task.test.y != task.test.z].balanced(40, seed=seed)
+unusual = task.test[task.test.y != task.test.z].balanced(24, seed=seed)
 maps = {
     name: torch.cat(
         [ml.metrics.grad_cam(runs[name].model, b.x) for b in unusual.batches(8)]
     )
-    for name in ("erm", "group-dro", "camel")
+    for name in ("erm", "group-dro", "camel-swap")
 }
 
 # %% tags=["shows-data"]
@@ -295,20 +468,25 @@ for name, heat in maps.items():
 (100 * share).round(1).rename("%").to_frame()
 
 # %% tags=["nbval-check-output"]
-claim("CAMEL looks at the bird more", share["camel"] - share["erm"], 0.05, 0.25)
+on_bird = share[list(maps)]
+claim("All favour the bird", on_bird.min() - share.iloc[0], 0.04, 0.2)
+claim("The models hardly differ", on_bird.max() - on_bird.min(), 0, 0.08)
 
 # %% [markdown]
-# The patched model puts more of its evidence on the bird. Much still lies elsewhere,
-# for all three. A transformer mixes its patches at every layer, so a patch of sky may
-# well carry news of the bird.
+# All three models put more of their evidence on the bird than its area would give, yet
+# most of it lies elsewhere, and the maps hardly tell the robust models from ERM. A
+# transformer mixes its patches at every layer, so by the last one a patch of sky may
+# well describe the bird. Accuracy on the minority groups is the better evidence of what
+# a model relies on.
 #
 # ## Which copies, and which loss?
 #
 # The paper's Table 4 tries other copies, as [chapter
 # 8](../patching/08_what_matters_in_camel.ipynb) did on digits. These runs are
-# **stored**. They use ResNet-18 and a mild adjustment, so that the copies have to do
-# the work. The paper's weights of 20, 50 and 200 are our 80, 200 and 800. The last two
-# columns replace the loss, as on the right of its Figure 4.
+# **stored**, and come from a smaller **sample**, with a quarter of the species. They
+# have a linear head on a frozen ResNet-18, a small CycleGAN and no threshold, so
+# compare them only with each other. The paper's weights of 20, 50 and 200 are our 80,
+# 200 and 800. The last two columns replace the loss, as on the right of its Figure 4.
 
 # %%
 ablations = stored("bird-ablations")
@@ -331,29 +509,16 @@ claim("Stored: the form matters little", forms.max() - forms.min(), 0, 0.04)
 #
 # ## TOFU between two bird tasks
 #
-# Now suppose that nobody has labelled the backgrounds. TOFU's paper splits the species
-# into two tasks, *waterfowl* and *seabirds*, each against its own landbirds. The sample
-# lacks most of those species, so it takes every second one, as *odd* and *even*. The
-# place goes with 82% of the target's labels in training, and with half in the test.
+# [TOFU](../transfer/10_tofu.ipynb) does without subgroup labels in another way, by
+# learning the spurious feature on a related task. Its paper splits the species into two
+# tasks, *waterfowl* and *seabirds*, each against its own landbirds. The place goes with
+# 82% of the target's labels in training, and with half in the test.
 #
-# TOFU has to train an embedding, so we put one dense layer on a frozen ResNet-18. Do
-# its clusters find the place?
-
-# %%
-transfer = ml.data.bird_transfer(profile=profile)
-found = ml.recipe("tofu", transfer).fit(transfer, **common).inferred
-pd.crosstab(
-    [found.labels, found.subgroups],
-    transfer.train.subgroups,
-    rownames=["label", "cluster"],
-    colnames=["truth"],
-)
-
-# %% [markdown]
-# And here is the paper's Table 2, as **stored** means of three seeds. The settings come
-# from chapter 17's faces, with one exception. The source's classifiers train for only
-# five steps, and the embedding was adjusted to suit. With a hundred steps they stopped
-# following the place, and TOFU did no better than ERM.
+# Here is its Table 2, as **stored** means of three seeds, on that same smaller sample.
+# The sample lacks most of the paper's species, so its tasks take every second one, as
+# *odd* and *even*. TOFU has to train an embedding, so there is one dense layer on a
+# frozen ResNet-18. The source's classifiers train for only five steps. With a hundred
+# they stopped following the place, and TOFU did no better than ERM.
 
 # %%
 both = stored("bird-transfer").pivot_table(
@@ -362,35 +527,33 @@ both = stored("bird-transfer").pivot_table(
 (100 * both).round(1)
 
 # %% tags=["nbval-check-output"]
-quality = ml.metrics.cluster_quality(found, transfer.train)["v_measure"]
 gain = (both.loc["tofu"] - both.loc["erm"])["worst"].mean()
-claim("How well the clusters match the place", quality, 0.3, 0.7)
 claim("Stored: TOFU's gain on the worst group", gain, 0.1, 0.2)
 
 # %% [markdown]
-# TOFU's clusters follow the place, though not cleanly, and it lifts the worst group
-# part of the way from ERM to the oracle. Transferring the source's features does
-# nothing. The average hardly moves, even for the oracle, since what the rare groups
-# gain the common ones lose. The paper's averages rise by over ten points, with a
-# network that is free to learn new features.
+# TOFU lifts the worst group part of the way from ERM to the oracle. Transferring the
+# source's features does nothing. The average hardly moves, even for the oracle, since
+# what the rare groups gain the common ones lose. The paper's averages rise by over ten
+# points, with a network that is free to learn new features.
 #
 # ## When it fails
 #
 # A frozen backbone sets a ceiling. If its features blur bird and background, no head
 # can part them, and a better backbone will do more than a better loss. Try that first,
-# then balancing, and only then a translator.
+# then GroupDRO or DFR if you have minority examples, and only then a translator.
 #
 # The swap assumes one central object, and a subgroup that lies behind it. It suits
 # products, animals and specimens. It does nothing about lighting or a camera's colours,
-# which cover the object too.
+# which cover the object too, and neither do clusters of backgrounds.
 #
 # ## Summary
 #
 # - On a frozen backbone, features and copies are computed once, and a method then
-#   trains in a second.
-# - A better backbone does more than a better loss, and a well-tuned GroupDRO is hard to
-#   beat.
-# - Copies that look better need not train better. Measure, and keep the baselines.
+#   trains in seconds.
+# - Reweighting can only repeat the minority examples, so it needs a model too weak to
+#   memorise them, and fails when there are none. Copies supply new ones.
+# - Most of the gain comes from the copies. Always put plain augmentation beside CAMEL.
+# - Near the top of a benchmark, look at the errors before believing the last points.
 #
 # ## Check yourself
 #
@@ -405,16 +568,17 @@ claim("Stored: TOFU's gain on the worst group", gain, 0.1, 0.2)
 # <details><summary>2. Why does the swap also give a bird a new scene in its *own*
 # subgroup?</summary>
 #
-# So that both copies have a halo and a painted-out scene. They then differ in the
-# place, and not in signs of pasting.
+# So that signs of pasting say nothing about the label. Otherwise every pasted bird
+# would be in the other place, and with no minority examples a model could go on reading
+# the background, and reverse its answer whenever it saw a rim.
 #
 # </details>
 #
-# <details><summary>3. One validation group has 38 birds. How far does a single bird
+# <details><summary>3. One validation group has 133 birds. How far does a single bird
 # move its accuracy, and what follows?</summary>
 #
-# By 2.6 points. Validation cannot rank methods that lie within a few points of each
-# other, and the best of 32 settings will look better there than it is.
+# By 0.75 points. Validation cannot rank methods that lie within a point or two of each
+# other, and the best of many settings will look better there than it is.
 #
 # </details>
 #
@@ -422,7 +586,7 @@ claim("Stored: TOFU's gain on the worst group", gain, 0.1, 0.2)
 #
 # **1. Score a mask.** The *intersection over union* of two masks is the area that both
 # cover, divided by the area that either covers. Return it for each image, counting a
-# pixel as covered above 0.5. Expect the swap's masks to score about 0.6.
+# pixel as covered above 0.5. Expect the swap's masks to score 0.6 to 0.7.
 
 
 # %% tags=["exercise"]

@@ -116,7 +116,7 @@ ml.plots.show(
 )
 
 # %% [markdown]
-# Now we train six models. As in [chapter 15](15_waterbirds.ipynb), each is a linear
+# Now we train six models. As in [chapter 15](15_waterbirds.ipynb), each is a small
 # head on the frozen backbone. `erm-region` is plain augmentation: it sees the same
 # copies as CAMEL, as further training examples, and has no consistency loss. The report
 # shows a dash for the empty group. It is missing, which is neither 0% nor 100%.

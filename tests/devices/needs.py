@@ -54,7 +54,7 @@ DATA = {
     # These faces are 218 by 178. Rounded up, they share the birds' counts.
     "celeba-transfer": ((3, 224, 224), 18_000, 2_500),
 }
-DIGITS, ZIGZAGS, COLOURS, TEXT, BIRDS, BIRD_PAIR, _, ISIC, FACES, FACE_PAIR = DATA
+DIGITS, ZIGZAGS, COLOURS, TEXT, BIRDS, _, _, ISIC, FACES, FACE_PAIR = DATA
 BASELINES = "erm balanced group-dro dfr"
 #: The runs of each chapter, by the recipes that they cost about as much as. A chapter
 #: fits each translator once, and "+" marks a translator that is fitted by itself.
@@ -76,7 +76,7 @@ CHAPTERS = {
     12: {COLOURS: "tofu tofu tofu tofu erm"},
     13: {TEXT: "erm tofu oracle"},
     14: {ZIGZAGS: "tofu-camel tofu tofu"},
-    15: {BIRDS: f"{BASELINES} camel camel-cyclegan group-dro camel", BIRD_PAIR: "tofu"},
+    15: {BIRDS: f"{BASELINES} {BASELINES} erm-swap erm-swap camel camel camel"},
     16: {ISIC: f"{BASELINES} erm-region camel-region camel-region"},
     17: {FACES: f"{BASELINES} camel", FACE_PAIR: "erm eiil tofu oracle"},
 }
