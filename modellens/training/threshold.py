@@ -38,7 +38,7 @@ def shift(model: nn.Module, offset: Tensor) -> None:
     """Add to a model's two logits, in its head's bias, so that saving keeps it."""
     bias = with_features(model, "Choosing a threshold").head.bias
     with torch.no_grad():  # a single logit is the second minus the first
-        bias += (offset if len(bias) == 2 else offset.diff()).to(bias)
+        bias.add_((offset if len(bias) == 2 else offset.diff()).to(bias))
 
 
 def can_move(model: nn.Module, val: GroupedData | None) -> bool:
