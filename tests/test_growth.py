@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -9,6 +10,12 @@ resource = pytest.importorskip("resource")
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux", reason="It reads Linux's limits."
 )
+#: Runs the command, and then prints its peak resident memory.
+WITH_PEAK = """
+import atexit, runpy
+atexit.register(lambda: print(open("/proc/self/status").read()))
+runpy.run_module("modellens", run_name="__main__")
+"""
 
 
 def test_memory_stays_flat_with_four_times_the_photographs(tmp_path, monkeypatch):
@@ -45,8 +52,10 @@ def test_input_past_a_limit_is_refused_within_a_gigabyte(
         file.truncate(5 * 10**9)
     options = ["--out", tmp_path / "out"] if command == "patch" else []
     result = subprocess.run(
-        [sys.executable, "-m", "modellens", command, table, *options],
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (10**9, 10**9)),
+        [sys.executable, "-c", WITH_PEAK, command, table, *options],
+        # This only protects the machine. It counts memory that is reserved and never
+        # used, of which Arrow's allocator takes a gigabyte.
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (3 * 10**9,) * 2),
         capture_output=True,
         text=True,
         timeout=120,
@@ -54,3 +63,4 @@ def test_input_past_a_limit_is_refused_within_a_gigabyte(
     )
     assert result.returncode == 1
     assert message in result.stderr.splitlines()[-1]
+    assert int(re.search(r"VmHWM:\s*(\d+) kB", result.stdout)[1]) * 1024 < 10**9
