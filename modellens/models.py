@@ -138,6 +138,7 @@ def pretrained(
     weights: bool = True,
     mean_patch: bool = False,
     queries: int = 0,
+    last_stage: bool = False,
     seed: int = 0,
 ) -> Classifier:
     """Build a classifier on a pretrained `Backbone`. Frozen features are standardised.
@@ -154,6 +155,8 @@ def pretrained(
             keeps textures that a transformer's class token leaves out.
         queries: Adds `AttentionPool` with this many queries, through which a head on a
             frozen backbone can learn which patches to read.
+        last_stage: Whether to fine-tune a ResNet's last stage alone. The stages before
+            it stay frozen, so each image goes through them once.
         seed: Sets the first weights of everything else.
 
     Returns:
@@ -162,6 +165,18 @@ def pretrained(
     _channels(data)
     if mean_patch and queries:
         raise ValueError("Choose mean_patch or queries: both pool the patch tokens.")
+    if last_stage:
+        if hidden or mean_patch or queries:
+            raise ValueError(
+                "last_stage trains under a linear head on pooled features."
+            )
+        with seeded(seed):
+            trunk = Backbone(
+                backbone, size=size, frozen=True, weights=weights, output=3
+            )
+            return Classifier(
+                _with_last_stage(trunk), nn.Linear(trunk.width, data.n_classes)
+            )
     with seeded(seed):
         output: Output = "pooled+mean" if mean_patch else "pooled"
         output = "tokens" if queries else output
@@ -176,6 +191,14 @@ def pretrained(
         if hidden:
             encoder.extend([nn.Linear(width, hidden), nn.ReLU()])
         return Classifier(encoder, nn.Linear(hidden or width, data.n_classes))
+
+
+def _with_last_stage(trunk: Backbone) -> nn.Module:
+    """Follow a ResNet's frozen third stage with a copy of its fourth that trains."""
+    if not hasattr(trunk.network, "layer4"):
+        raise ValueError(f"last_stage needs a ResNet, and {trunk.name} is not one.")
+    stage = copy.deepcopy(trunk.network.layer4).requires_grad_().train()
+    return nn.Sequential(trunk, stage, nn.AdaptiveAvgPool2d(1), nn.Flatten())
 
 
 @_rebuildable

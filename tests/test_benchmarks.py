@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import modellens as ml
+from modellens.benchmarks import fine_tuning
 from modellens.benchmarks.digits import OWN_COEFFICIENT
 
 NAMES = list(ml.recipes(ml.data.mnist_correlation(profile="smoke")))
@@ -163,8 +164,10 @@ def test_short_goes_by_the_profile_and_not_by_the_number_of_steps(digits):
     assert ml.studies.short(paper.vary(steps=2500)).settings.steps == 2500
 
 
-def test_bird_recipes_win_among_the_simplest_head_within_a_point_of_the_best(birds):
-    runs, recipes = ml.results.load("bird-tuning"), ml.recipes(birds, profile="full")
+@pytest.mark.parametrize(("profile", "size"), [("quick", "small"), ("full", "base")])
+def test_bird_recipes_win_among_the_simplest_head_within_a_point(birds, profile, size):
+    runs = ml.results.load("bird-tuning").query(f"backbone == 'dinov2-{size}'")
+    recipes = ml.recipes(birds, profile=profile)
     assert set(runs["split"]) == {"val"}
     for name, tried in runs.groupby("method"):
         near = tried[tried["val_score"] >= tried["val_score"].max() - 0.01]
@@ -178,6 +181,14 @@ def test_recipes_between_bird_tasks_win_on_the_mean_over_validation_groups():
     for name, tried in ml.results.load("bird-transfer-tuning").groupby("method"):
         assert set(tried["split"]) == {"val"}
         assert recipes[name].key == tried.groupby("recipe")["balanced"].mean().idxmax()
+
+
+def test_recipes_for_fine_tuning_are_the_winners_on_validation_data(birds):
+    runs, recipes = ml.results.load("resnet-tuning"), fine_tuning.full(birds)
+    assert set(runs["split"]) == {"val"}
+    for name, tried in runs.groupby("method"):
+        order = tried.sort_values(["val_score", "balanced"], ascending=False)
+        assert recipes[name].key == order["recipe"].iloc[0]
 
 
 def test_recipes_for_real_patches_are_the_winners_by_their_lower_auroc():

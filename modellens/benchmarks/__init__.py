@@ -9,6 +9,7 @@ from modellens.benchmarks import (
     defaults,
     digits,
     faces,
+    fine_tuning,
     isic,
     lesions,
     text,
@@ -31,7 +32,10 @@ FAMILIES = {
     "faces": faces.FAMILY,
     "face-transfer": faces.TRANSFER,
 }
-_MODULES = digits, colours, text, zigzags, birds, bird_transfer, lesions, isic, faces
+_MODULES = (
+    *(digits, colours, text, zigzags),
+    *(birds, fine_tuning, bird_transfer, lesions, isic, faces),
+)
 STUDIES = {name: study for each in _MODULES for name, study in each.STUDIES.items()}
 
 

@@ -1,6 +1,7 @@
-"""Waterbirds: its recipes and studies.
+"""Waterbirds on a frozen backbone: its recipes and studies.
 
-``quick`` and ``full`` share their recipes, the winners of "bird-tuning".
+``quick`` has DINOv2-small and ``full`` DINOv2-base, each with its own winners of
+"bird-tuning". `fine_tuning` has the studies of the paper's own method.
 """
 
 from collections.abc import Iterator
@@ -16,30 +17,31 @@ from modellens._names import Profile
 from modellens._recipe import Recipe
 from modellens._runtime import Device
 from modellens.benchmarks import photos
-from modellens.benchmarks.base import Changes, Family, Recipes, Study, Trial, varied
+from modellens.benchmarks.base import Changes, Family, Recipes, Study, Trial
 from modellens.data import GroupedData, Task
 from modellens.data.birds import MISLABELLED, with_minority
 from modellens.methods import Augmented, ByBackground
 from modellens.metrics import evaluate
-from modellens.translate import (
-    BackgroundSwap,
-    Counterparts,
-    Distortions,
-    Pairing,
-    Translator,
-)
+from modellens.translate import BackgroundSwap, Counterparts, CycleGAN, Translator
 
-#: What may sit on the frozen backbone, from the least room to learn to the most.
-HEADS = {
-    "linear": photos.DINOV2,
-    "hidden": partial(photos.DINOV2, hidden=256),
-    "attention": partial(photos.DINOV2, hidden=256, queries=4),
+#: The side at which each backbone sees an image.
+BACKBONES = {"dinov2-small": 168, "dinov2-base": 224}
+#: What may sit on it, from the least room to learn to the most.
+HEADS: Changes = {
+    "linear": {},
+    "hidden": {"hidden": 256},
+    "attention": {"hidden": 256, "queries": 4},
 }
-#: The weight decays tried on each. Attention is far slower to train, so it gets one.
-DECAYS = {
-    "linear": (10.0, 40.0, 100.0),
-    "hidden": (1.0, 10.0, 40.0, 100.0),
-    "attention": (10.0,),
+_USUAL = [
+    *product(["linear"], [10.0, 40.0, 100.0], [300]),
+    *product(["hidden"], [1.0, 10.0, 40.0, 100.0], [300]),
+]
+#: The heads, weight decays and steps that are tried. Attention is far slower to train,
+#: and on the small backbone it is never a point ahead, so the larger trains for longer
+#: instead.
+SEARCH = {
+    "dinov2-small": [*_USUAL, ("attention", 10.0, 300)],
+    "dinov2-base": [*_USUAL, *product(["hidden"], [1.0, 10.0], [1200])],
 }
 #: The values tried for each method's own coefficient.
 COEFFICIENTS: dict[str, list[dict[str, Any]]] = {
@@ -51,13 +53,16 @@ COEFFICIENTS: dict[str, list[dict[str, Any]]] = {
     "camel-swap": [{"weight": 5.0}, {"weight": 20.0}],
 }
 #: For each method, the best setting of the simplest head that is within a point of all.
-WINNERS: Changes = {
-    "erm": {"network": HEADS["hidden"]},
-    "balanced": {"weight_decay": 100.0},
-    "group-dro": {"weight_decay": 10.0, "adjustment": 4.0},
-    "dfr": {"weight_decay": 10.0},
-    "erm-swap": {"network": HEADS["hidden"], "by_group": True},
-    "camel-swap": {"network": HEADS["hidden"], "weight": 20.0},
+WINNERS: dict[str, Changes] = {
+    "dinov2-small": {
+        "erm": {"head": "hidden"},
+        "balanced": {"weight_decay": 100.0},
+        "group-dro": {"weight_decay": 10.0, "adjustment": 4.0},
+        "dfr": {"weight_decay": 10.0},
+        "erm-swap": {"head": "hidden", "by_group": True},
+        "camel-swap": {"head": "hidden", "weight": 20.0},
+    },
+    "dinov2-base": {name: {} for name in COEFFICIENTS},
 }
 PUBLISHED: Changes = {
     "erm": {"lr": 1e-3, "weight_decay": 1e-3},
@@ -68,32 +73,49 @@ PUBLISHED: Changes = {
 MINORITIES = (0, 15, 60, 240)
 
 
-def quick(task: Task) -> Recipes:
-    """Return the winners of "bird-tuning"."""
-    swap = BackgroundSwap(scenes=200, sharp=True, fixed=True)
+def frozen(task: Task, backbone: str) -> Recipes:
+    """Return a backbone's winners of "bird-tuning"."""
     settings = replace(photos.HEAD, threshold=True)
-    recipes = photos.untuned(photos.DINOV2, {"camel-swap": swap}, settings)
-    recipes["erm-swap"] = recipes["erm"].vary(method=Augmented(swap))
-    recipes = varied(recipes, WINNERS)
+    recipes = photos.untuned(photos.DINOV2, {"camel-swap": swap()}, settings)
+    recipes["erm-swap"] = recipes["erm"].vary(method=Augmented(swap()))
+    for name, winner in WINNERS[backbone].items():
+        recipes[name] = _with_head(recipes[name], backbone, **winner)
     camel, cyclegan = recipes["camel-swap"], photos.small_cyclegan(per_class=False)
     recipes["camel-cyclegan"] = camel.vary(translator=cyclegan)
     recipes["camel-counterparts"] = camel.vary(translator=Counterparts())
     return _with_clusters(recipes | {"camel": camel})
 
 
+def swap() -> BackgroundSwap:
+    """Return the swap whose one set of copies serves every seed."""
+    return BackgroundSwap(scenes=200, sharp=True, fixed=True)
+
+
+def _with_head(
+    recipe: Recipe, backbone: str, head: str = "linear", **changes: Any
+) -> Recipe:
+    trunk = {"backbone": backbone, "size": BACKBONES[backbone]}
+    network = partial(photos.DINOV2, **trunk, **HEADS[head])
+    return recipe.vary(network=network, **changes)
+
+
 def paper(task: Task) -> Recipes:
     """Return the recipes of Goel et al., with the swap beside their CycleGAN."""
     translators: dict[str, Translator] = {
         "camel": BackgroundSwap(),
-        "camel-cyclegan": photos.published_cyclegan(
-            steps=184_000, batch_size=4, examples=4000, equal_domains=False
-        ),
+        "camel-cyclegan": published_cyclegan(steps=184_000),
         "camel-counterparts": Counterparts(),
     }
     recipes = photos.published(task, translators, PUBLISHED, epochs=500)
     augmented = recipes["erm"].vary(method=Augmented(translators["camel"]))
     further = {"camel-swap": recipes["camel"], "erm-swap": augmented}
     return _with_clusters(recipes | further)
+
+
+def published_cyclegan(**changes: Any) -> CycleGAN:
+    """Return the paper's CycleGAN for birds, which learns from every training image."""
+    every_image = {"examples": 4000, "equal_domains": False}
+    return photos.published_cyclegan(batch_size=4, **every_image, **changes)
 
 
 def _with_clusters(recipes: Recipes) -> Recipes:
@@ -106,29 +128,36 @@ def _with_clusters(recipes: Recipes) -> Recipes:
     return recipes | {f"background-{name}": unlabelled(recipes[name]) for name in names}
 
 
-FAMILY = Family({"quick": quick, "paper": paper})
+FAMILY = Family(
+    {
+        "quick": partial(frozen, backbone="dinov2-small"),
+        "full": partial(frozen, backbone="dinov2-base"),
+        "paper": paper,
+    }
+)
 
 
 def tuning(profile: Profile) -> Iterator[Trial]:
     """Search every method's grid on birds: heads, weight decays and coefficients."""
-    usual = [(head, decay) for head in HEADS for decay in DECAYS[head]]
-    for trial in main_table(profile):
-        if profile == "paper":  # whose network and settings are given
-            yield trial
-            continue
-        for (head, decay), own in product(usual, COEFFICIENTS[trial.method]):
-            changes = {"weight_decay": decay, **own}
-            recipe = trial.recipe.vary(network=HEADS[head], **changes)
-            recipe = FAMILY.sized(recipe, profile)
-            yield replace(
-                trial, recipe=recipe, notes={**trial.notes, "head": head, **changes}
-            )
+    if profile == "paper":  # whose network and settings are given
+        yield from main_table(profile)
+        return
+    for backbone, size in BACKBONES.items():
+        task = data.waterbirds(size=size, profile=profile)
+        trials = FAMILY.trials(task, COEFFICIENTS)
+        for trial, (head, decay, steps) in product(trials, SEARCH[backbone]):
+            for own in COEFFICIENTS[trial.method]:
+                notes: dict[str, Any] = {"backbone": backbone, "head": head}
+                notes |= {"weight_decay": decay, "steps": steps, **own}
+                recipe = FAMILY.sized(_with_head(trial.recipe, **notes), profile)
+                yield replace(trial, recipe=recipe, notes=notes)
 
 
 def main_table(profile: Profile) -> Iterator[Trial]:
     """CAMEL's Table 2 on birds, with the swap and further baselines."""
     names = [*COEFFICIENTS, *["camel-cyclegan"] * (profile == "paper")]
-    notes = {"backbone": "resnet50" if profile == "paper" else "dinov2-small"}
+    backbones = {"paper": "resnet50", "full": "dinov2-base"}
+    notes = {"backbone": backbones.get(profile, "dinov2-small")}
     for trial in FAMILY.trials(data.waterbirds(profile=profile), names):
         yield replace(trial, notes=notes)
 
@@ -155,26 +184,6 @@ def without_labels(profile: Profile) -> Iterator[Trial]:
     yield from FAMILY.trials(task, ["background-group-dro", "background-camel"])
 
 
-def ablations(profile: Profile) -> Iterator[Trial]:
-    """CAMEL's Table 4 and Figure 4 on birds: the copies, their weight and the loss."""
-    task = data.waterbirds(profile=profile)
-    if profile == "paper":
-        camel = FAMILY.recipes(task)["camel-cyclegan"]
-    else:
-        cyclegan = {"camel": photos.small_cyclegan(per_class=False)}
-        camel = photos.untuned(photos.RESNET_ENLARGED, cyclegan)["camel"]
-        # A large adjustment would even the groups out by itself, whatever the copies.
-        camel = FAMILY.sized(camel.vary(weight_decay=100.0), profile)
-    swap = BackgroundSwap(patches="colour" if profile == "smoke" else "dinov2")
-    after = Distortions(after=camel.translator)
-    copies = [Pairing(), Distortions(), camel.translator, after, swap]
-    # The last three weights are the paper's lambdas, of 20, 50 and 200.
-    variants = [{"weight": w, "form": "camel"} for w in (5.0, 20.0, 80.0, 200.0, 800.0)]
-    variants += [{"weight": 20.0, "form": form} for form in ("js", "kl")]
-    for translator, own in product(copies, variants):
-        yield Trial(task, "camel", camel.vary(translator=translator, **own), own)
-
-
 def well_labelled(
     model: nn.Module, task: Task, split: GroupedData, device: Device
 ) -> dict[str, float]:
@@ -189,5 +198,4 @@ STUDIES = {
     "bird-subset": Study(subset_table),
     "bird-minority": Study(fewer_minorities, measure=well_labelled),
     "bird-clusters": Study(without_labels),
-    "bird-ablations": Study(ablations),
 }

@@ -32,7 +32,9 @@ COUNTS = {
 #: The most images of a group that ``quick`` uses.
 QUICK = {"train": 900, "val": 133, "test": 520}
 #: The side of an image, in pixels.
-SIDES = {"quick": 128, "full": 168, "paper": 224}
+SIDES = {"quick": 128, "full": 224, "paper": 224}
+#: The same for TOFU's tasks, whose ``full`` recipes have a smaller backbone.
+TRANSFER_SIDES = SIDES | {"full": 168}
 
 #: Land species that the benchmark labels waterbirds, because their names hold "tern".
 MISLABELLED = (
@@ -70,7 +72,11 @@ AGREEMENT = {"E1": 0.7, "E2": 0.82}
 
 
 def waterbirds(
-    *, minority: int | None = None, seed: int = 0, profile: Profile = "quick"
+    *,
+    minority: int | None = None,
+    size: int | None = None,
+    seed: int = 0,
+    profile: Profile = "quick",
 ) -> Task:
     """Load Waterbirds: landbirds and waterbirds, pasted on land or on water.
 
@@ -83,9 +89,10 @@ def waterbirds(
         minority: The most training birds in the unusual place to keep, of the
             benchmark's 240. With 0, the place gives away every training label. The
             other splits keep all four groups.
+        size: The side of an image, in pixels, if not the profile's.
         seed: Chooses the subset, and the counterparts' scenes.
-        profile: ``quick`` takes a subset at 128 pixels, ``full`` all at 168, and
-            ``paper`` all at 224. ``smoke`` draws discs, and downloads nothing.
+        profile: ``quick`` takes a subset at 128 pixels, and ``full`` and ``paper`` all
+            at 224. ``smoke`` draws discs, and downloads nothing.
 
     Returns:
         The task, with the subgroups "land" and "water".
@@ -98,7 +105,8 @@ def waterbirds(
         rows = everything = read_metadata(folder / "metadata.csv")
         if profile == "quick":
             rows = photos.at_most(rows, ["split", "y", "z"], QUICK, seed)
-        birds = _read(folder, rows, len(rows) < len(everything), profile, seed)
+        subset = len(rows) < len(everything)
+        birds = _read(folder, rows, subset, size or SIDES[profile], seed)
     task = photos.task(
         "waterbirds", "birds", birds.data, birds.rows["split"], birds.card, profile
     )
@@ -135,7 +143,8 @@ def bird_transfer(
     Args:
         source: One of the two tasks. The other is the target. Default: the first.
         seed: Chooses the splits.
-        profile: As in `waterbirds`, but ``quick`` keeps all the images of a species.
+        profile: As in `waterbirds`, but ``quick`` keeps all the images of a species,
+            and ``full`` has them at 168 pixels.
 
     Returns:
         The target task, with the source task in ``sources``.
@@ -147,7 +156,9 @@ def bird_transfer(
     else:
         folder = _folder()
         rows = split_by_species(read_metadata(folder / "metadata.csv"))
-        birds = _read(folder, rows, False, profile, seed, annotated=False)
+        birds = _read(
+            folder, rows, False, TRANSFER_SIDES[profile], seed, annotated=False
+        )
     names = [*SPECIES] if rows["task"].isin([*SPECIES]).all() else [*HALVES]
     source = source or names[0]
     check_name("source task for these species", source, names)
@@ -245,11 +256,10 @@ def _read(
     folder: Path,
     rows: pd.DataFrame,
     subset: bool,
-    profile: Profile,
+    size: int,
     seed: int,
     annotated: bool = True,
 ) -> Birds:
-    size = SIDES[profile]
     x = read_images([folder / file for file in rows["file"]], size)
     masks, scenes = None, []
     if annotated and (outlines := folder / "segmentations").is_dir():

@@ -22,10 +22,12 @@ from modellens.translate.adversarial import (
 )
 from modellens.translate.networks import Generator, discriminator
 from modellens.translate.pix2pix import PatchDiscriminator, UNet
+from modellens.translate.residual import NarrowDiscriminator, ResidualGenerator
 
 Builder = Callable[[Sequence[int]], nn.Module]
 NETWORKS: dict[str, tuple[Builder, Builder]] = {
     "small": (Generator, discriminator),
+    "residual": (ResidualGenerator, NarrowDiscriminator),
     "paper": (UNet, PatchDiscriminator),
 }
 
@@ -180,8 +182,9 @@ class CycleGAN(PairwiseTranslator):
     Args:
         per_class: Train one CycleGAN for each class, as the paper does on photographs,
             or one for all, as it does on digits.
-        networks: "small", or "paper" for the paper's U-Net and patch discriminator,
-            which work on the full image whatever the settings' size.
+        networks: "small"; "residual", for photographs on a CPU; or "paper" for the
+            paper's U-Net and patch discriminator, which work on the full image
+            whatever the settings' size.
         cycle: The weight of the cycle-consistency loss, a round trip's error.
         identity: The weight of changes to images that are already in the target
             subgroup. It is halved, as in the authors' code.
@@ -194,7 +197,7 @@ class CycleGAN(PairwiseTranslator):
         self,
         *,
         per_class: bool = False,
-        networks: Literal["small", "paper"] = "small",
+        networks: Literal["small", "residual", "paper"] = "small",
         cycle: float = 10.0,
         identity: float = 1.0,
         settings: GANSettings | None = None,
