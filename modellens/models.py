@@ -28,6 +28,7 @@ __all__ = [
     "tofu_cnn",
     "tofu_text_cnn",
 ]
+THIRD_STAGE = 3  # of a ResNet's feature maps in timm, where the stem's is number 0
 
 
 class Classifier(nn.Module):
@@ -165,40 +166,35 @@ def pretrained(
     _channels(data)
     if mean_patch and queries:
         raise ValueError("Choose mean_patch or queries: both pool the patch tokens.")
-    if last_stage:
-        if hidden or mean_patch or queries:
-            raise ValueError(
-                "last_stage trains under a linear head on pooled features."
-            )
-        with seeded(seed):
-            trunk = Backbone(
-                backbone, size=size, frozen=True, weights=weights, output=3
-            )
-            return Classifier(
-                _with_last_stage(trunk), nn.Linear(trunk.width, data.n_classes)
-            )
+    if last_stage and (mean_patch or queries):
+        raise ValueError(
+            "mean_patch and queries cannot follow a last_stage that trains."
+        )
     with seeded(seed):
         output: Output = "pooled+mean" if mean_patch else "pooled"
-        output = "tokens" if queries else output
+        output = "tokens" if queries else THIRD_STAGE if last_stage else output
+        frozen = frozen or last_stage
         trunk = Backbone(
             backbone, size=size, frozen=frozen, weights=weights, output=output
         )
         encoder, width = nn.Sequential(trunk), trunk.width * (1 + mean_patch + queries)
         if queries:
             encoder.append(AttentionPool(trunk.width, queries))
-        if frozen:
+        if last_stage:
+            encoder.extend(_last_stage(trunk))
+        elif frozen:
             encoder.append(nn.BatchNorm1d(width, affine=False))
         if hidden:
             encoder.extend([nn.Linear(width, hidden), nn.ReLU()])
         return Classifier(encoder, nn.Linear(hidden or width, data.n_classes))
 
 
-def _with_last_stage(trunk: Backbone) -> nn.Module:
-    """Follow a ResNet's frozen third stage with a copy of its fourth that trains."""
+def _last_stage(trunk: Backbone) -> list[nn.Module]:
+    """Return a copy of a ResNet's fourth stage that trains, and its pooling."""
     if not hasattr(trunk.network, "layer4"):
         raise ValueError(f"last_stage needs a ResNet, and {trunk.name} is not one.")
     stage = copy.deepcopy(trunk.network.layer4).requires_grad_().train()
-    return nn.Sequential(trunk, stage, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    return [stage, nn.AdaptiveAvgPool2d(1), nn.Flatten()]
 
 
 @_rebuildable

@@ -41,6 +41,31 @@ def test_frozen_features_are_computed_once_for_originals_and_copies(seen, same_w
     assert not same_weights(run.model.head, model.head)
 
 
+def test_the_last_stage_starts_as_the_whole_resnet_and_trains_alone(
+    tmp_path, seen, same_weights
+):
+    task = ml.data.waterbirds(profile="smoke")
+    model = small(task.train, last_stage=True).eval()
+    trunk, x = model.encoder[0], task.val.x[:4]
+    assert torch.allclose(model.encoder(x), trunk.network(trunk.prepare(x)), atol=1e-5)
+    seen.clear()
+    run = ml.fit(model, task.train, ml.ERM(), val=task.val, settings=FEW)
+    assert sum(seen) == len(task.train) + len(task.val)
+    assert same_weights(run.model.encoder[0], trunk)
+    assert not torch.equal(*(m.encoder[1][0].bn2.bias for m in (model, run.model)))
+    run.save(tmp_path)
+    assert torch.equal(ml.load(tmp_path).model(x), run.model(x))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"backbone": "test_vit"}, "needs a ResNet"), ({"queries": 2}, "cannot follow")],
+)
+def test_a_last_stage_that_cannot_be_built_says_why(birds, options, message):
+    with pytest.raises(ValueError, match=message):
+        small(birds.train, last_stage=True, **options)
+
+
 def test_the_cache_on_disk_tells_weights_sizes_and_images_apart(
     tmp_path, picture, seen
 ):

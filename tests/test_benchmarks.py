@@ -184,7 +184,7 @@ def test_recipes_between_bird_tasks_win_on_the_mean_over_validation_groups():
 
 
 def test_recipes_for_fine_tuning_are_the_winners_on_validation_data(birds):
-    runs, recipes = ml.results.load("resnet-tuning"), fine_tuning.full(birds)
+    runs, recipes = ml.results.load("resnet-tuning"), fine_tuning.on_cpu(birds)
     assert set(runs["split"]) == {"val"}
     for name, tried in runs.groupby("method"):
         order = tried.sort_values(["val_score", "balanced"], ascending=False)

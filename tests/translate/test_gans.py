@@ -22,6 +22,7 @@ from modellens.translate.cyclegan import CycleGANNetworks, ImagePool
 from modellens.translate.dagan import DAGANNetworks, gradient_penalty
 from modellens.translate.networks import AdaIN
 from modellens.translate.pix2pix import PatchDiscriminator, UNet
+from modellens.translate.residual import NarrowDiscriminator, ResidualGenerator
 from modellens.translate.stargan import STYLE_SIZE, StarGANNetworks, r1_penalty
 from modellens.translate.transplant import TransplantNetworks
 
@@ -211,3 +212,18 @@ def test_the_papers_unet_and_discriminator_have_its_shapes_and_train(
     assert fake.shape == x.shape
     discriminator_loss(discriminator, x, fake).backward()
     assert all(p.grad.any() for p in [*unet.parameters(), *discriminator.parameters()])
+
+
+@pytest.mark.parametrize("sides", [(96, 96), (30, 44)])
+def test_the_residual_generator_trains_and_keeps_what_it_does_not_paint(sides):
+    shape = (3, *sides)
+    generator, discriminator = ResidualGenerator(shape), NarrowDiscriminator(shape)
+    x = torch.rand(2, *shape)
+    discriminator_loss(discriminator, x, generator(x)).backward()
+    networks = nn.ModuleList([generator, discriminator])
+    assert all(
+        p.grad.any() for name, p in networks.named_parameters() if "weight" in name
+    )
+    generator.up1[0].bias.data[:4] = -100  # the four that become the mask
+    larger = torch.rand(1, 3, 150, 130)
+    assert torch.equal(generator(larger), larger)

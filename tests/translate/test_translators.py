@@ -39,7 +39,7 @@ def test_colour_images_of_any_size_and_explicit_seeds(kind):
     assert translator.history.notna().all(axis=None)
 
 
-@pytest.mark.parametrize("networks", ["small", "paper"])
+@pytest.mark.parametrize("networks", ["small", "residual", "paper"])
 def test_a_translation_does_not_depend_on_its_batch_or_the_mode(digits, networks):
     translator = CycleGAN(networks=networks, settings=BRIEF).fit(digits.train)
     together = translator.translate(digits.test[:6], to="zigzag")
