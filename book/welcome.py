@@ -1,15 +1,17 @@
 # %% [markdown]
 # # Welcome
 #
-# A classifier that is right 99 times in 100 can be little better than a coin on
-# one kind of input: waterbirds photographed on land, or skin lesions beside a
-# bandage. Such a kind of input is called a *subgroup*. This book teaches you to
-# find those failures and to mend them, by running the experiments yourself.
+# A classifier that is right 99 times in 100 can be little better than a coin on one
+# kind of input: waterbirds photographed on land, or skin cancers beside a bandage. A
+# kind of input within a class, such as "on land", is called a *subgroup*. This book
+# teaches you to find those failures and to mend them, by running the experiments
+# yourself.
 #
 # Here is the whole book in one picture. Two networks learn to tell even digits from odd
 # ones. In their training data, nearly every odd digit has a zigzag across it, and
-# nearly no even digit has. One is trained as usual, and the other is *patched*. We then
-# show both some new **even** digits. The answers are under the images.
+# nearly no even digit has. One is trained as usual, and the other is *patched*, by the
+# method of Part II. We then show both some new **even** digits. The answers are under
+# the images.
 
 # %% tags=["set-up", "remove-cell"]
 # Installs modellens, if need be. A published copy has the address filled in.
@@ -135,12 +137,12 @@ claim("The patched network's on its worst group", after, 0.96, 1)
 #
 # | If you want to | Read |
 # |---|---|
-# | See the problem and its cure in an afternoon | 1, 4, 6 and 7 |
+# | See the problem and its cure in an afternoon | 1, 3, 4, 6 and 7 |
 # | Audit a model that you already have | 1, 3, 11 and 21 |
 # | Patch a model on your own images | 1, 21, then 17 |
-# | Try the cheapest remedies first | 1, 4 and 5 |
-# | Check the arguments of CAMEL's paper | 3, then 6 to 10 |
-# | Work without subgroup labels | 1, 2 and 4, then 11 to 16 |
+# | Try the cheapest remedies first | 1, 3, 4 and 5 |
+# | Check the arguments of CAMEL's paper | 1, then 3 to 10 |
+# | Work without subgroup labels | 1 to 4, then 11 to 16 |
 #
 # You need basic PyTorch, and nothing of this field. Each chapter is a notebook that
 # runs alone, in a few minutes on two CPU cores. It writes its key idea out in plain

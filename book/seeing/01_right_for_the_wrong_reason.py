@@ -257,7 +257,7 @@ claim("Clean odd digits suffer too", by_group[2], 0.6, 0.88)
 # book is about one kind, **subpopulation shift**, in which the examples of each group
 # look as they always did, but the groups' shares change. The $a_g$ are then fixed and
 # only $p$ moves, so we can compute the effect without any new data. Watch the accuracy
-# as the minority groups become more common.
+# as the two minority groups, in equal numbers, become more common.
 
 # %% tags=["hide-input"]
 share = np.array([0, 1])
@@ -285,6 +285,8 @@ ml.plots.show(
 # %% [markdown]
 # The validation score describes only the left end of this line. We rarely know where on
 # it a deployed model will land, so it is prudent to ask how low the accuracy could go.
+# Even the right end is not the lowest, because it mixes the weaker minority group with
+# the stronger one.
 #
 # A weighted mean is never below the smallest of the values, and it equals that value
 # when all the weight is put there. So the lowest accuracy under *any* subpopulation
@@ -295,9 +297,10 @@ ml.plots.show(
 # $$
 #
 # Here $\hat{Y}$ is the predicted class. The worst-group accuracy, which some papers
-# call *robust accuracy*, is thus a guarantee that holds for every mixture of the
-# groups. It also matters when nothing shifts at all: if the groups are kinds of
-# patient, someone in the worst group gets this accuracy, however good the average is.
+# call *robust accuracy* (and its complement *robust error*), is thus a guarantee that
+# holds for every mixture of the groups. It also matters when nothing shifts at all: if
+# the groups are kinds of patient, someone in the worst group gets this accuracy,
+# however good the average is.
 #
 # ## The same with ModelLens
 #
@@ -333,9 +336,10 @@ claim("The package's model fails too", report.worst, 0.3, 0.7)
 # %% [markdown]
 # This table is a **group report**. The pattern is the same as ours. The figures differ
 # because the first weights and the batches were drawn differently, which alone can move
-# a minority group by ten points or more. The **gap** of a class is the distance between
-# its best and its worst subgroup, and would be near zero for a model that ignored the
-# zigzag.
+# a minority group by ten points or more. The **gap** of a class, or *subgroup
+# performance gap*, is the distance between its best and its worst subgroup, and would
+# be near zero for a model that ignored the zigzag. The last line, AUROC, can wait until
+# chapter 5.
 #
 # The report also gives three averages. Each is $A(p)$ for another choice of $p$:
 #
@@ -415,10 +419,12 @@ claim(
 # zigzag, and the cause of the failure is the correlation, which gave it almost no
 # reason to learn how.
 #
-# Would longer training help? The table adds **stored** runs of the full recipe, which
-# takes 2,500 steps, as a mean over three seeds. Beside them are the figures of Goel and
-# others, who introduced this data set. They used a larger network and another
-# optimiser, and kept the stage of training with the best worst group.
+# Would longer training help? The table adds runs of the full recipe, which takes 2,500
+# steps, as a mean over three random seeds. These are **stored** runs, which means that
+# they were made beforehand and come with the package, whereas a *live* run is trained
+# by the notebook. Beside them are the figures of Goel and others, who introduced this
+# data set. They used a larger network and another optimiser, and kept the stage of
+# training with the best worst group.
 
 # %% tags=["hide-input"]
 names = [group.split(", ") for group in groups]
@@ -528,9 +534,9 @@ ml.evaluate(erm.model, task.val, device=device)
 # - Worst-group accuracy is the accuracy under the worst subpopulation shift.
 # - Report every group with its count and interval, and say which average you mean.
 #
-# [Chapter 3](03_looking_inside.ipynb) looks for the shortcut inside the network. If you
-# would like to see it removed first, go to [chapter
-# 4](04_training_for_the_worst_group.ipynb).
+# [Chapter 2](02_why_shortcuts_are_learned.ipynb) explains why training prefers the
+# shortcut, [chapter 3](03_looking_inside.ipynb) looks for it inside the network, and
+# [chapter 4](04_training_for_the_worst_group.ipynb) removes it.
 #
 # ## Check yourself
 #

@@ -119,15 +119,17 @@ ml.plots.show(
 # The kinds overlap. Label shift is the subpopulation shift in which only the first
 # factor moves, and a spurious correlation breaks when the second one does. What makes
 # subpopulation shift tractable is that every group of the future is already in the
-# training data, however rarely. *Domain generalisation*, which aims at domains that
-# were never seen, has no such help.
+# training data, however rarely. A *domain* is one source of data, such as one hospital,
+# and *domain generalisation*, which aims at domains that were never seen, has no such
+# help.
 #
 # ## A model that we can solve by hand
 #
 # We now replace the image by two numbers. Let the class $y$ and the subgroup $z$ each
 # be $+1$ or $-1$, with correlation $\rho$, so that they agree with probability
-# $(1 + \rho) / 2$. The core feature is the class at a scale $a$, blurred by Gaussian
-# noise of size $\sigma$. The spurious feature is the subgroup itself:
+# $(1 + \rho) / 2$. Chapter 1's digits, of which 99% agree, have $\rho = 0.98$. The core
+# feature is the class at a scale $a$, blurred by Gaussian noise of size $\sigma$. The
+# spurious feature is the subgroup itself:
 #
 # $$
 # x_c = a y + \sigma \varepsilon, \qquad x_s = z .
@@ -154,9 +156,10 @@ ml.plots.show(
 # $$
 #
 # In a majority group the two features add up, and in a minority group they pull against
-# each other. The score in favour of the true class is Gaussian, with a mean that is
-# proportional to $1 + r$ or $1 - r$. With $\Phi$ the normal distribution function, the
-# two accuracies are
+# each other. The score in favour of the true class is therefore Gaussian, with the mean
+# $a w_c (1 + r)$ or $a w_c (1 - r)$ and the standard deviation $\sigma w_c$. The model
+# is right when that score is positive, so with $\Phi$ the standard normal distribution
+# function, the two accuracies are
 #
 # $$
 # A_\text{majority} = \Phi\Big(\frac{a}{\sigma} (1 + r)\Big),
@@ -258,7 +261,8 @@ claim("The core feature alone would score", norm.cdf(1 / 0.5), 0.97, 0.98)
 # which is 10 here. Only later do the minority's errors pull the weights round towards
 # the core feature, and they pull weakly, because there are few of them. A learner's
 # preference for the features that it picks up most easily is called **simplicity
-# bias**.
+# bias**. The next cell runs gradient descent, and records each feature's part in the
+# score, $a w_c$ and $w_s$.
 
 # %%
 x, y = sample(2000, rho, a=0.3, sigma=0)
@@ -331,16 +335,17 @@ claim("That rises slowly", groups["minority"].iloc[-1], 45, 80)
 #
 # To imitate that, we add $d$ features of pure noise, each of variance $s^2$. When $d$
 # exceeds the number of examples $n$, many weight vectors fit the data exactly, and
-# gradient descent from zero finds the shortest of them. So we should ask which is
-# shorter: a solution that uses the core feature, or one that uses the shortcut and
-# memorises its exceptions.
+# gradient descent from zero finds the shortest of them (exercise 3). So we should ask
+# which is shorter: a solution that uses the core feature, or one that uses the shortcut
+# and memorises its exceptions.
 #
 # The first needs the weight $1 / a$, which is large because the feature is faint. For
 # the second, note that long random vectors are almost perpendicular. The model can
 # therefore correct one example's error $e_i$, without disturbing the others, by adding
-# a multiple of that example's own noise to its weights. This adds $e_i^2 / (d s^2)$ to
-# their squared length. The shortest exact fit thus has the $w_c$ and $w_s$ that
-# minimise
+# a multiple of that example's own noise to its weights. That noise has a squared length
+# of about $d s^2$, so the multiple must be $e_i / (d s^2)$, which adds
+# $e_i^2 / (d s^2)$ to the weights' squared length. The shortest exact fit thus has the
+# $w_c$ and $w_s$ that minimise
 #
 # $$
 # w_c^2 + w_s^2 + \frac{1}{d s^2} \sum_i e_i^2 .
@@ -349,15 +354,15 @@ claim("That rises slowly", groups["minority"].iloc[-1], 45, 80)
 # **The more spare features there are, the cheaper it is to memorise.** As far as our
 # two real features are concerned, this is least squares with a penalty
 # $\mu = d s^2 / n$ on their weights. The penalty adds $\mu$ to the diagonal of
-# $\Sigma$, and the same algebra as before gives
+# $\Sigma$, and with $\sigma = 0$ the same algebra as before gives
 #
 # $$
 # r = \frac{\rho \, \mu}{a^2 (1 - \rho^2 + \mu)},
 # $$
 #
-# which rises from 0 to the $\rho / a^2$ of the first gradient step. We fit 400 examples
-# with ever more noise features, and test on new ones. Watch the training accuracy as
-# the minority's test accuracy falls.
+# which, as $\mu$ grows, rises from 0 to the $\rho / a^2$ of the first gradient step. We
+# fit 400 examples with ever more noise features, and test on new ones. Watch the
+# training accuracy as the minority's test accuracy falls.
 
 
 # %%
@@ -427,7 +432,8 @@ claim("It tips near the predicted size", crossing / tipping, 0.8, 2)
 #   relies on that.
 # - **The simple feature is not always the wrong one.** Nothing in this chapter lets the
 #   data say which feature is spurious. That knowledge has to come from outside, as
-#   subgroup labels, as other environments or as counterfactual examples.
+#   subgroup labels, as data that was gathered in another way, or as examples in which
+#   only the spurious feature has been changed.
 #
 # ## Summary
 #

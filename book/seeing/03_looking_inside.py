@@ -444,9 +444,9 @@ claim("Yet most of its heat is elsewhere", share[first], 0.07, 0.45)
 #
 # | Tool | Needs | Shows | Misleads when |
 # |---|---|---|---|
-# | Flip rate | counterfactuals | what the model *uses* | the edit changes more |
+# | Flip rate | counterfactuals | what the model *uses* | the edit has side effects |
 # | Probe | subgroup labels | what it *knows* | the probe is too weak |
-# | Grad-CAM | nothing | *where* it looks | the feature has no one place |
+# | Grad-CAM | nothing | *where* it looks | features overlap in the image |
 #
 # An edit that leaves traces, such as a zigzag that is clumsily painted out, measures
 # the effect of those traces too. A low estimate of information proves little, because

@@ -11,10 +11,10 @@
 # method then raised worst-group accuracy by 10 to 40 points on three tasks, once they
 # regularised the networks far more strongly than is usual.
 #
-# In this chapter you will derive their method, GroupDRO, write it from scratch, and
-# reproduce both findings. You will compare it with simpler ways of *reweighting* the
-# groups, and work out why two methods that aim at *invariance*, IRM and CDAT, do poorly
-# here. These are the baselines for the rest of the book.
+# In this chapter you will derive their method, GroupDRO, write it from scratch, and see
+# why it needs that regularisation. You will compare it with simpler ways of
+# *reweighting* the groups, and work out why two methods that aim at *invariance*, IRM
+# and CDAT, do poorly here. These are the baselines for the rest of the book.
 #
 # You need chapters [1](01_right_for_the_wrong_reason.ipynb) and
 # [3](03_looking_inside.ipynb). The code takes under two minutes on two CPU cores, and
@@ -154,8 +154,9 @@ claim("So does SUBG, from 400 examples", reports["subg"].worst, 0.89, 0.965)
 #
 # Equal weights treat all groups alike, but some groups are harder than others. If we
 # judge a model by its worst group, we should train it for its worst group. Chapter 1
-# showed that a maximum over groups equals a maximum over all mixtures $q$ of them, so
-# we can write that aim in two ways:
+# showed that the lowest accuracy of any mixture of the groups is that of the worst
+# group. By the same argument, the highest loss of any mixture, with weights $q_g$ that
+# sum to one, is that of the worst group, so we can write our aim in two ways:
 #
 # $$
 # \min_\theta \, \max_g L_g(\theta) \;=\; \min_\theta \, \max_q \sum_g q_g L_g(\theta).
@@ -181,9 +182,10 @@ claim("So does SUBG, from 400 examples", reports["subg"].worst, 0.89, 0.965)
 # $$
 #
 # With a Lagrange multiplier $\lambda$ to keep the sum at one, the derivative for $r_g$
-# vanishes when $\log (r_g / q_g) = \eta (L_g - \lambda) - 1$. So we multiply each
-# weight by the exponential of its group's loss, and renormalise. This is
-# **exponentiated gradient ascent**, with step size $\eta$:
+# is $L_g - (\log (r_g / q_g) + 1) / \eta - \lambda$. It vanishes when
+# $r_g = q_g \, e^{\eta L_g} \, e^{-\eta \lambda - 1}$, and the last factor is the same
+# for every group. So we multiply each weight by the exponential of its group's loss,
+# and renormalise. This is **exponentiated gradient ascent**, with step size $\eta$:
 #
 # $$
 # q'_g = \frac{q_g \, e^{\eta L_g}}{\sum_h q_h \, e^{\eta L_h}} .
@@ -232,10 +234,10 @@ def train_group_dro(step_size, adjustment, weight_decay=1.2):
 _, history = train_group_dro(step_size=0.1, adjustment=0)
 
 # %% [markdown]
-# We used ten times the usual step size, so that the adversary's moves are easy to see.
-# The left panel shows, smoothed, how far each group's training loss is above the mean
-# of the four. A group's weight, on the right, should rise while its loss is high and
-# fall while it is low.
+# We used ten times the usual step size of 0.01, so that the adversary's moves are easy
+# to see. The left panel shows, smoothed, how far each group's training loss is above
+# the mean of the four. A group's weight, on the right, should rise while its loss is
+# high and fall while it is low.
 
 # %% tags=["hide-input"]
 figure, axes = ml.plots.new_figure(2, height=3.2)
@@ -332,20 +334,22 @@ claim(
 # %% [markdown]
 # The minority groups now hold most of the weight, and our loop reaches about the
 # package's result. But neither GroupDRO nor SGDRO is far from balanced ERM. GroupDRO
-# starts from equal weights and balanced batches, and when the classes are about equally
+# starts from equal weights and balanced batches, and when the groups are about equally
 # hard, as they are here, that start already gives most of the gain.
 #
 # ## Why reweighting needs regularisation
 #
 # Our network has more parameters than there are training examples, so it is
-# *overparameterised*: it can fit all of them. Once every $L_g$ is near zero, so is
-# $\sum_g q_g L_g$, whatever the weights. A network that uses the shortcut and memorises
-# the 200 exceptions then satisfies GroupDRO as well as one that reads digits.
+# *overparameterised*, like the large models of chapter 2, and can fit all of them. Once
+# every $L_g$ is near zero, so is $\sum_g q_g L_g$, whatever the weights. A network that
+# uses the shortcut and memorises the 200 exceptions then satisfies GroupDRO as well as
+# one that reads digits.
 #
-# *Regularisation* is whatever makes a model prefer simple solutions. Weight decay does
-# so by penalising the large weights that memorising needs, and the runs above used a
-# lot of it. Here is our loop with none. Compare its accuracy on the minority groups in
-# training and in testing.
+# *Regularisation* is whatever makes a model prefer simple solutions. Strong weight
+# decay keeps the network's weights so small that it cannot drive every loss to zero. It
+# must then trade one group's loss against another's, and $q$ decides how. The runs
+# above used a lot of weight decay. Here is our loop with none. Compare its accuracy on
+# the minority groups in training and in testing.
 
 # %%
 model, _ = train_group_dro(step_size=0.01, adjustment=3, weight_decay=0.0)
@@ -363,17 +367,19 @@ claim("But the worst test group drops", drop, 0.02, 0.2)
 
 # %% [markdown]
 # The training objective is met almost perfectly, yet the worst test group is several
-# points lower than with weight decay. This is what Sagawa and others found on a larger
-# scale. If a reweighting method does not work for you, regularise it more strongly or
-# stop it sooner before you give it up.
+# points lower than with weight decay. The effect is mild here, for the model is still
+# far ahead of ERM. In the much larger networks of Sagawa and others, it removed
+# GroupDRO's whole advantage. If a reweighting method does not work for you, regularise
+# it more strongly or stop it sooner before you give it up.
 #
 # ## DFR: retrain only the last layer
 #
 # Chapter 3 showed that ERM's features describe the digit as well as the zigzag, and
 # that a new head can ignore the zigzag. **Deep feature reweighting (DFR)** makes a
 # method of this. It freezes ERM's encoder $\phi$, and fits the head by logistic
-# regression on a group-balanced sample $B$ of held-out data, with an $L_1$ penalty that
-# sets the weights of unhelpful features to zero:
+# regression on a group-balanced sample $B$ of held-out data, with a penalty of strength
+# $\lambda$ on the weights' absolute values. Such an *L1 penalty* sets the weights of
+# unhelpful features to zero:
 #
 # $$
 # \min_{w,\,b} \; \sum_{i \in B} \ell\big(w \cdot \phi(x_i) + b,\ y_i\big)
@@ -411,11 +417,12 @@ claim("It stops short of GroupDRO", behind, 0.005, 0.15)
 # environments while a true feature's does not, so IRM looks for features on which one
 # head is the best in all of them. Its practical form multiplies the logits by a number
 # $w$. If the head is already the best for environment $e$, that environment's loss
-# $L_e$ has zero slope at $w = 1$, so IRM penalises the squared slope:
+# $L_e$ has zero slope at $w = 1$, so IRM penalises the squared slope, with a weight
+# $\lambda$:
 #
 # $$
-# \min_\theta \; \sum_e L_e + \lambda \Big( \frac{\partial L_e}{\partial w} \Big|_{w=1}
-# \Big)^2 .
+# \min_\theta \; \sum_e \bigg[ L_e
+# + \lambda \Big( \frac{\partial L_e}{\partial w} \Big|_{w=1} \Big)^2 \bigg] .
 # $$
 #
 # **Class-conditional domain-adversarial training (CDAT)** calls the subgroups
@@ -560,7 +567,8 @@ claim("Stored: CDAT's know more", known["cdat"], 0.25, 0.55)
 #
 # [Part II](../patching/06_translating_between_subgroups.ipynb) addresses the first
 # problem by *data augmentation*: it generates the missing counterfactuals. [Part
-# III](../transfer/12_tofu.ipynb) is for when nobody has labelled the subgroups.
+# III](../transfer/11_finding_the_subgroups.ipynb) is for when nobody has labelled the
+# subgroups.
 #
 # ## Summary
 #

@@ -286,7 +286,7 @@ for rule in ("last", "average", "worst-group"):
 # $$
 #
 # So on average the winner *shows* a score at least as high as any candidate really has,
-# because we chose it partly for its luck. This selection bias is called the **winner's
+# because we chose it partly for its luck. This upward bias is called the **winner's
 # curse**. It grows with the noise, and therefore as the validation groups shrink.
 #
 # Our minority validation groups have 100 examples each. What if we could afford to
@@ -381,22 +381,26 @@ claim(
 claim("Neighbouring checkpoints can differ by far more", jumps.max(), 0.1, 1)
 
 # %% [markdown]
-# Worst-group accuracy varies far more than average accuracy does. The scatter plot of
-# chapter 3 shows why: the majority examples lie far from the threshold between the
-# classes, while many minority examples lie near it, so a small shift of the threshold
-# carries many of them across.
+# The seed alone can move a result by as much as that, or by far more. Worst-group
+# accuracy is much noisier than average accuracy. The scatter plot of chapter 3 shows
+# why: the majority examples lie far from the threshold between the classes, while many
+# minority examples lie near it, so a small shift of the threshold carries many of them
+# across.
 #
 # Averaging over seeds reduces this noise, but slowly. If two methods are each run with
 # $m$ independent seeds, and their results have the standard deviations $\sigma_1$ and
-# $\sigma_2$, then the difference of their means has the standard error
+# $\sigma_2$, then their means have the variances $\sigma_1^2 / m$ and $\sigma_2^2 / m$.
+# The variances of independent quantities add, so the difference of the means has the
+# standard error
 #
 # $$
 # \operatorname{SE} = \sqrt{\frac{\sigma_1^2 + \sigma_2^2}{m}} .
 # $$
 #
 # With three seeds and deviations of 2 points, that is 1.6 points, so a lead of less
-# than about 3 points could well be chance. Fix your seeds beforehand and report them
-# all, because picking the best seed is model selection on the test data.
+# than about 3 points, or two standard errors, could well be chance. Fix your seeds
+# beforehand and report them all, because picking the best seed is model selection on
+# the test data.
 #
 # ## When selection fails
 #
@@ -518,7 +522,7 @@ print("Correct.")
 # accuracy measured on $n$ independent examples exceeds its true value by $\epsilon$ or
 # more with probability at most $e^{-2 n \epsilon^2}$. Show that, with probability at
 # least $1 - \delta$, the winner among $K$ candidates shows a score that is too high by
-# less than $\sqrt{\log(K / \delta) / 2n}$. For $K = 10$ and $\delta = 0.05$, how many
+# less than $\sqrt{\log(K / \delta) / (2n)}$. For $K = 10$ and $\delta = 0.05$, how many
 # examples bring that down to 5 points?
 
 # %% [markdown] tags=["proof"]
