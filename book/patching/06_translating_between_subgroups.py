@@ -81,7 +81,8 @@ ml.plots.show(
 # We made both domains half even and half odd, which leaves only 200 images in each. In
 # the full training set, clean digits are even and zigzagged digits are odd, so a
 # translator that learned from it would conclude that adding a zigzag also means turning
-# a 4 into a 9.
+# a 4 into a 9. On photographs, Goel and others avoid this by training a separate
+# translator within each class.
 #
 # With pairs, we could train a network by comparing its output with the right answer,
 # pixel by pixel. Without them, all we can ask is that its outputs *look like* the other
@@ -117,9 +118,9 @@ ml.plots.show(
 # $D^* = 1/2$ everywhere.
 #
 # One change is needed in practice. Early on, the discriminator rejects every fake with
-# confidence, and $\log (1 - D)$ is then flat, so the generator gets no gradient
-# (exercise 3). It therefore maximises $\log D$ instead, which is steepest just there.
-# This is the **non-saturating loss**:
+# confidence, and $\log (1 - D)$ then hardly changes with the discriminator's logit, so
+# the generator gets almost no gradient (exercise 3). It therefore maximises $\log D$
+# instead, which is steepest just there. This is the **non-saturating loss**:
 #
 # $$
 # L_G = -\mathbb{E}_u \log D(G(u)).
@@ -284,9 +285,10 @@ ml.plots.show(
 
 # %% [markdown]
 # A third term, the **identity loss**, asks each generator to leave alone an image that
-# is already in its target domain, which discourages needless changes. The generators
-# minimise the sum of all three, while each discriminator minimises its cross-entropy as
-# before:
+# is already in its target domain, which discourages needless changes. Each
+# discriminator minimises its cross-entropy as before, while the generators minimise the
+# sum of all three terms, with a weight $\lambda$ on the cycle loss. In the code, $G$ is
+# `to_b` and $F$ is `to_a`.
 #
 # $$
 # \begin{aligned}
@@ -323,11 +325,13 @@ claim("Our loss equals the package's", mismatch, 0, 1e-4)
 # %% [markdown]
 # ### A CycleGAN from scratch
 #
-# Our generator is a small *U-Net*. It shrinks the image to see large shapes, enlarges
-# it again by *transposed convolutions*, and adds the fine details back through a *skip
-# connection*. It puts out a mask that says where to paint and a fill that says what,
-# and the mask starts near zero, so that an untrained generator changes little. *Group
-# normalisation* serves the purpose of batch normalisation, but treats each image alone.
+# Our generator is a small *U-Net*. It shrinks the image to see large shapes, and
+# enlarges it again by *transposed convolutions*, which spread each input value over a
+# patch of the output. A *skip connection* carries the fine details past the shrunken
+# layers, and adds them back. The generator puts out a mask that says where to paint and
+# a fill that says what, and the mask starts near zero, so that an untrained generator
+# changes little. *Group normalisation* serves the purpose of batch normalisation, but
+# treats each image alone.
 #
 # The discriminator is an ordinary CNN. We add noise to its input, or it would recognise
 # fakes by faint traces that do not matter to us.
@@ -464,12 +468,12 @@ ml.plots.show(
 
 # %% [markdown]
 # Removal works well, but every digit gets much the same addition, and it is not a
-# zigzag. Depending on the run, it is a bold scribble or a speck that only the last row
-# reveals. The real zigzags have many modes, one for each height and slope, and the
-# generator has settled on a single pattern. This common failure of GANs is called
-# **mode collapse**. The discriminator soon learns to reject that pattern, but the
-# generator can answer by moving to another single one, and so the game goes round
-# without ever covering the distribution.
+# zigzag. Depending on the run, it is a bold scribble, or it is so faint that the digit
+# looks unchanged and only the last row shows a few specks. The real zigzags have many
+# modes, one for each height and slope, and the generator has settled on a single
+# pattern. This common failure of GANs is called **mode collapse**. The discriminator
+# soon learns to reject that pattern, but the generator can answer by moving to another
+# single one, and so the game goes round without ever covering the distribution.
 #
 # We can put numbers on both findings, because this data is synthetic and we know each
 # digit's true counterfactual. Removing a zigzag has one right answer, so we measure the
@@ -542,11 +546,13 @@ claim("Going back brings an image no nearer to its start", back, 1, 6)
 # We call this translator the **transplant**, because it lifts the zigzag off one digit
 # and lays it on another. It is this book's own, and is not in the paper. $R$ is trained
 # against two discriminators, as before: what it leaves must pass for a clean digit, and
-# what it lifts must make another digit pass for a zigzagged one. Only the round trip
-# that is possible remains, $R(\text{add}(a, r)) \approx a$, together with the identity
-# loss and a penalty on removing too much.
+# what it lifts must make another digit pass for a zigzagged one. The round trip that
+# defeated the CycleGAN now needs no loss, because adding $r$ back to $R(b)$ restores
+# $b$. The cycle loss keeps only the other one, $R(\text{add}(a, r)) \approx a$, and
+# beside it are the identity loss and a penalty on removing too much.
 #
-# We let the package train it. Follow one column of the figure from top to bottom.
+# We let the package train it. Follow one column of the figure from top to bottom, as
+# the zigzag passes from a *donor* to a *receiver*.
 
 # %%
 transplant = ml.recipe("camel", task).translator

@@ -153,7 +153,8 @@ ml.plots.show(
 # Self-consistency involves generated images only, and a classifier could satisfy it
 # while behaving as it likes on real ones. **Translation consistency** closes that gap,
 # by asking the prediction on the original to agree with the same mean. The *consistency
-# loss* is the average of the two:
+# loss*, which the paper calls its *subgroup consistency regulariser*, is the average of
+# the two:
 #
 # $$
 # L_t = \mathrm{KL}\big(f(x) \,\|\, m\big), \qquad L_c = \tfrac12 (L_s + L_t).
@@ -207,10 +208,10 @@ claim("Our loss equals the package's", mismatch, 0, 1e-3)
 #
 # ## The whole objective
 #
-# CAMEL classifies the originals with the SGDRO of chapter 4. With $L_{y,z}$ the mean
-# cross-entropy of the originals in a group, it takes each class's worst subgroup, and
-# averages over the $K$ classes. A hyperparameter $\lambda$ sets the weight of the
-# consistency loss:
+# CAMEL classifies the originals with the SGDRO of chapter 4, which is the paper's
+# *robust objective*. With $L_{y,z}$ the mean cross-entropy of the originals in a group,
+# it takes each class's worst subgroup, and averages over the $K$ classes. A
+# hyperparameter $\lambda$ sets the weight of the consistency loss:
 #
 # $$
 # L = \frac{1}{K} \sum_y \max_z L_{y,z} \;+\; \lambda \, \mathbb{E}\, L_c .
@@ -406,9 +407,9 @@ claim("Plain augmentation is within a point", level, 0, 0.01)
 # ### With imperfect copies
 #
 # The paper's translator is a CycleGAN, and chapter 6 showed that ours removes zigzags
-# well but cannot draw one. These **stored** runs of 500
-# steps repeat the comparison with both translators. Each figure is the mean worst-group
-# accuracy of three seeds, in percent. Compare the two columns in each row.
+# well but cannot draw one. These **stored** runs of 500 steps repeat the comparison
+# with both translators. Each figure is the mean worst-group accuracy of three seeds, in
+# percent. Compare the two columns in each row.
 
 
 # %% tags=["hide-input"]
@@ -431,9 +432,13 @@ claim("Stored: with the CycleGAN, CAMEL is far ahead", gain["cyclegan"], 15, 35)
 
 # %% [markdown]
 # With flawed copies plain augmentation loses over 20 points, while CAMEL loses almost
-# nothing. That is the case for which CAMEL was designed. We cannot credit all of this
-# lead to its loss, however, because CAMEL also balances its batches. The control that
-# separates the two effects is `ml.Augmented(translator, by_group=True)`.
+# nothing. A translator that only removes is still of use to CAMEL, because each real
+# zigzagged digit must get the same prediction as its clean copy. Plain augmentation, in
+# contrast, sees hardly any more even digits with a true zigzag than ERM did.
+#
+# We cannot credit all of this lead to CAMEL's loss, however, because CAMEL also
+# balances its batches. [Chapter 10](10_other_translators.ipynb) separates the two
+# effects with a further control, and finds that the balancing accounts for most of it.
 #
 # ## The paper's table
 #
@@ -509,8 +514,8 @@ claim("Stored: true copies add a little", rises["camel-counterparts"], 0, 0.01)
 #   original. SGDRO, on the originals, asks for the right answer.
 # - Reweighting can only reuse a minority group's examples, whereas translation makes
 #   new ones.
-# - With realistic copies, plain augmentation does as well as CAMEL. With flawed ones,
-#   it does far worse.
+# - With realistic copies, plain augmentation does as well as CAMEL. With flawed ones it
+#   does far worse, largely because its batches are not balanced.
 #
 # ## Check yourself
 #

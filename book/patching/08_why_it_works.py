@@ -17,6 +17,7 @@
 # perfect.
 #
 # You need chapters [3](../seeing/03_looking_inside.ipynb),
+# [4](../seeing/04_training_for_the_worst_group.ipynb),
 # [6](06_translating_between_subgroups.ipynb) and [7](07_camel.ipynb). The code takes
 # about two minutes on two CPU cores, and downloads nothing.
 
@@ -104,10 +105,10 @@ ml.plots.show(
 #
 # ## What we want to be small
 #
-# Chapter 3 defined the mutual information between the subgroup $Z$ and a variable $A$
-# as the fall in entropy, $H(Z) - H(Z \mid A)$. By Bayes' rule, $p(z \mid a) / p(z)$
-# equals $p(a \mid z) / p(a)$, so it is also the mean KL divergence of the conditional
-# distribution of $A$ from its marginal one:
+# Chapter 3 defined mutual information as a fall in entropy. Between the subgroup $Z$
+# and any variable $A$, it is $I(A; Z) = H(Z) - H(Z \mid A)$. By Bayes' rule,
+# $p(z \mid a) / p(z)$ equals $p(a \mid z) / p(a)$, so it is also the mean KL divergence
+# of the conditional distribution of $A$ from its marginal one:
 #
 # $$
 # I(A; Z) = \mathbb{E} \log \frac{p(Z \mid A)}{p(Z)}
@@ -242,11 +243,13 @@ print(f"information: {information(table):.6f}   JS: {js(p, q):.6f}")
 #
 # ## Lemma 3: a discriminator measures the translation error
 #
-# Let a discriminator $D$ try to tell the true version $[x]_z$, whose distribution over
-# images is $p$, from the copy $\tilde{x}_z$, whose distribution is $q$. At each image
-# it maximises $p \log D + q \log (1 - D)$. The slope $p / D - q / (1 - D)$ is zero at
-# $D = p / (p + q)$. With $m = (p + q) / 2$, the best answers are thus $D = p / 2m$ and
-# $1 - D = q / 2m$, and putting them in gives **Lemma 3**:
+# Fix one digit again, and treat its true version $[x]_z$ and its copy $\tilde{x}_z$ as
+# random images, with the distributions $p$ and $q$. A zigzag can fall anywhere, for
+# example, and a fixed image is the special case with all the probability in one place.
+# Let a discriminator $D$ try to tell the two apart. As in chapter 6, at each image it
+# maximises $p \log D + q \log (1 - D)$. The slope $p / D - q / (1 - D)$ is zero at
+# $D = p / (p + q)$. With $m = (p + q) / 2$, the best answers are thus $D = p / (2m)$
+# and $1 - D = q / (2m)$, and putting them in gives **Lemma 3**:
 #
 # $$
 # \begin{aligned}
@@ -257,9 +260,10 @@ print(f"information: {information(table):.6f}   JS: {js(p, q):.6f}")
 # $$
 #
 # So the best discriminator's score, plus $\log 2$, is the divergence between the true
-# version and its copy. We follow the paper in calling it $L_{CG}^z$, after CycleGAN,
-# whose adversarial loss has this form. Here we train a discriminator in a world of five
-# possible images, and see where it ends.
+# version and its copy. We follow the paper's proof in calling it $L_{CG}^z$, after
+# CycleGAN, whose adversarial loss has this form. Take care when you read the paper,
+# because its Definition 1 gives the same name to the cycle and identity losses. Here we
+# train a discriminator in a world of five possible images, and see where it ends.
 
 # %%
 rng = torch.Generator().manual_seed(seed)
@@ -484,7 +488,10 @@ claim("For the good one, it is loose", tightness["good"], 0.04, 0.4)
 # - **A real CycleGAN does not minimise $L_{CG}$ exactly.** The discriminator of Lemma 3
 #   compares a copy with the true version of *the same digit*. A CycleGAN's compares it
 #   with the whole subgroup, and relies on the cycle loss to keep the digit the same.
-# - **It is about drawn predictions.** Probabilities of 0.49 and 0.51 leak almost
+# - **It is about predictions, and not features.** The features may still know the
+#   subgroup, as DFR's do in chapter 4. That the paper's probe found so little in
+#   CAMEL's is an observation, which the theorem does not guarantee.
+# - **Its predictions are drawn at random.** Probabilities of 0.49 and 0.51 leak almost
 #   nothing, yet the most likely class flips between them.
 #
 # When you cannot trust a translator, judge the classifier by its worst group on real

@@ -121,8 +121,9 @@ ml.plots.show(
 )
 
 # %% [markdown]
-# Only the rows with a translator pass both. Pairing changes the subgroup but also the
-# digit, while distortions keep the digit but also the subgroup.
+# Only the rows with a translator pass both, though a strong distortion can leave the
+# digit hard to read. Pairing changes the subgroup but shows another digit, while
+# distortions alone keep the digit but leave the subgroup as it was.
 #
 # ## Ablating the consistency loss
 #
@@ -185,12 +186,13 @@ claim("Stronger decay does not make up for it", behind["group-dro"], 0.08, 0.5)
 claim("Plain augmentation is about level", behind["augmented"], -0.03, 0.03)
 
 # %% [markdown]
-# Without the consistency loss CAMEL collapses, and GroupDRO's stronger weight decay
-# does not make up for that. It would be a mistake to conclude that the *loss* is
-# essential, though, because setting $\lambda = 0$ also removes the only use of the
-# copies. Plain augmentation keeps the copies without the loss, and is about level with
-# CAMEL. An ablation can remove more than it seems to, which is why it needs controls
-# too.
+# Without the consistency loss the worst group is far lower, and GroupDRO's stronger
+# weight decay does not make up for that. It would be a mistake to conclude that the
+# *loss* is essential, though, because setting $\lambda = 0$ also removes the only use
+# of the copies. Plain augmentation keeps the copies without the loss, and is about
+# level with CAMEL. An ablation can remove more than it seems to, which is why it needs
+# controls too. The variant, which by default has distortions for its copies, recovers
+# much of the lost accuracy, for a reason that the next section gives.
 #
 # The loss curves show what the copies do. Compare each method's loss on the smallest
 # group's training examples, on the left, with its loss on new examples of that group,
@@ -283,17 +285,21 @@ claim("Stored: distorting its copies does not help", both, -3, 0.2)
 #
 # Distortions know nothing of zigzags, and still bring most of the gain, because they
 # turn those 100 images into many that are harder to memorise. They act as
-# regularisation. The translators do better, since they also bring the majority groups'
-# digits into the minority groups, and distorting their copies adds nothing here. On
-# birds, the paper too finds pairing far behind, but there the combination does best
-# (its Table 4).
+# regularisation, of which the run with no copies has too little: it keeps CAMEL's
+# weight decay, and is therefore below the tuned SGDRO of chapter 4.
+#
+# The transplant does better still, since it also brings the majority groups' digits
+# into the minority groups. The CycleGAN's lead over distortions is within the spread of
+# the seeds at this weight, and distorting its copies adds nothing. On birds, the paper
+# too finds pairing far behind, but there the combination does best (its Table 4).
 #
 # ## The weight
 #
 # How exact must $\lambda$ be? On the left are our runs, as means with a band that spans
 # the seeds. On the right is the paper's Table 9, on the same data with a larger
-# network, and with its weights converted to our scale. Look for a range over which the
-# lines are level.
+# network, and with its weights multiplied by four, because its code adds up four
+# groups' losses where we take one mean. Look for a range over which the lines are
+# level.
 
 # %% tags=["hide-input"]
 palette = {
@@ -343,7 +349,8 @@ claim("Stored: the CycleGAN leads distortions, by less", lead, 0.5, 4)
 # With the transplant, every weight from 1 to 20 is within about a point of the best. At
 # 80 the consistency loss outweighs the classification loss, and accuracy falls. So a
 # search can try a few values, a factor of four apart. As in the paper, the CycleGAN's
-# copies lead distortions, though by less here.
+# copies lead distortions, though here the lead is smaller, and is clear only at the
+# larger weights.
 #
 # ## The form of the loss
 #
@@ -494,10 +501,11 @@ claim("Stored: group labels do not help ERM", change["erm"], -8, 2)
 claim("Stored: and they harm GroupDRO", change["group-dro"], -10, -2)
 
 # %% [markdown]
-# ERM stays about where it was, and GroupDRO gets worse. Naming the group does not
-# remove the correlation: among zigzagged digits, "odd" is still nearly always right. It
-# also obliges the encoder to keep the zigzag in its features, where patching asks for
-# the opposite.
+# ERM stays about where it was, and GroupDRO gets worse. In the paper both get worse,
+# and ERM drastically so, for it scored 71% when it predicted the class. Naming the
+# group does not remove the correlation: among zigzagged digits, "odd" is still nearly
+# always right. It also obliges the encoder to keep the zigzag in its features, where
+# patching asks for the opposite.
 #
 # ## When is patching worth its cost?
 #

@@ -138,10 +138,11 @@ def adain(h, code, linear):
 # which looks at an image beside its translation, and returns the code for what only the
 # image has.
 #
-# Translate $a$ with a random code $c$, to get $\tilde{b} = G(a, c)$. Both things must
-# now come back. The image returns with the help of the code for what it lost, and the
-# code must be readable from the translation, which is possible only if it had an
-# effect:
+# As in chapter 6, $G$ translates from A to B and $F$ translates back, but each now
+# takes a code. Translate $a$ with a random code $c$, to get $\tilde{b} = G(a, c)$. Both
+# things must now come back. The image returns with the help of the code for what it
+# lost, and the code must be readable from the translation, which is possible only if it
+# had an effect:
 #
 # $$
 # L_\text{cycle} = \lambda \, \big\lVert F\big(\tilde{b},\ E_A(a, \tilde{b})\big) - a
@@ -274,10 +275,10 @@ claim("Two codes differ about as much as two lightings", variety, 0.4, 1.8)
 # $$
 #
 # The diversity term fights mode collapse directly. But it rewards any difference,
-# realistic or not, so $\lambda_2$ falls to zero during training, and the discriminator
-# has the last word. The discriminator itself pays an **R1 penalty**, half its squared
-# gradient at real images, which stops it from pushing the generator away once the fakes
-# are good.
+# realistic or not, so $\lambda_2$ falls to zero during training, and by the end only
+# realistic differences survive the discriminator. The discriminator itself pays an **R1
+# penalty**, half its squared gradient at real images, which stops it from pushing the
+# generator away once the fakes are good.
 #
 # The top row below mixes all three domains. Each row under it should show only one.
 
@@ -306,6 +307,8 @@ claim("Translations to plain and to striped leave little error", left, 0, 0.4)
 
 # %% [markdown]
 # One network translates in all six directions, and the style alone tells it which.
+# After so brief a training the lit row is the least convincing, and can keep traces of
+# the old background.
 #
 # ## DAGAN
 #
@@ -316,8 +319,9 @@ claim("Translations to plain and to striped leave little error", left, 0, 0.4)
 # twins.
 #
 # It uses the *Wasserstein* loss, in which the discriminator gives a score in place of a
-# probability. A penalty keeps the length of its gradient near 1, or it could widen the
-# difference without limit:
+# probability, and tries to score real pairs higher than generated ones. It could widen
+# that difference without limit just by scaling its scores, so a *gradient penalty*,
+# which the formula leaves out, keeps the length of its gradient near 1:
 #
 # $$
 # \min_G \max_D \;\; \mathbb{E}\, D(x, x') - \mathbb{E}\, D\big(x, G(x, c)\big).
@@ -376,9 +380,9 @@ ml.plots.show(
 )
 
 # %% [markdown]
-# It removes zigzags fairly well, but what it adds are smudges. Such half-successful
-# translators are common in practice, and they let us ask why CAMEL copes with them
-# better than plain augmentation does.
+# It removes much of each zigzag, though fragments remain, and what it adds are smudges.
+# Such half-successful translators are common in practice, and they let us ask why CAMEL
+# copes with them better than plain augmentation does.
 #
 # The two methods differ in two ways: CAMEL has another loss, and it also draws equally
 # many examples from every group. To separate these we need a third run, of plain
@@ -406,8 +410,10 @@ claim("The loss adds a little", by_loss, 0, 6)
 # %% [markdown]
 # Plain augmentation is far behind. It learns that *smudges* mean nothing, while 99% of
 # its real zigzags still mean "odd". Balanced batches close most of that gap, because
-# they remove the correlation from the real images too, and CAMEL's loss adds the rest.
-# Without this control we would have credited the loss with all of it.
+# they remove the correlation from the real images too. That brings augmentation to
+# about the level of chapter 4's balanced ERM, which has no copies at all. CAMEL's loss
+# adds a little more, though one seed cannot say how much. Without this control we would
+# have credited the loss with the whole gap.
 #
 # Here is the comparison for every generator, from **stored** runs of 500 steps, as the
 # mean worst group of three seeds. The augmentation in these runs has uniform batches.
@@ -460,11 +466,12 @@ claim("Stored: with the transplant, they are level", gain["transplant"], -1, 1)
 claim("Stored: DAGAN does harm", dagan, -50, -5)
 
 # %% [markdown]
-# With all three generators that must draw a zigzag, the paper's pattern appears:
-# patching leads every baseline, while plain augmentation trails even balanced ERM,
-# which has no generator at all. The choice among those generators hardly matters. With
-# the transplant the pattern does not appear, because its copies are as good as real,
-# and labelling them is all that it takes. DAGAN's unreadable images do harm.
+# With all three generators that must draw a zigzag, the paper's pattern appears, with
+# patching far ahead of plain augmentation. Patching also leads every baseline, while
+# plain augmentation trails even balanced ERM, which has no generator at all. The choice
+# among those generators hardly matters. With the transplant the pattern does not
+# appear, because its copies are as good as real, and labelling them is all that it
+# takes. DAGAN's unreadable images do harm.
 #
 # ## Three subgroups
 #
@@ -538,8 +545,8 @@ claim("Stored: CycleGANs are level", lead["camel-cyclegan"], -0.005, 0.005)
 # - StarGAN v2 serves any number of subgroups with one generator, by putting the target
 #   in the code.
 # - A generator that cannot aim at a subgroup reproduces the spurious correlation.
-# - With flawed copies, patching is far ahead of plain augmentation. Most of that lead
-#   comes from its balanced batches, and the rest from its loss.
+# - With flawed copies, patching is far ahead of plain augmentation. In our run, most of
+#   that lead came from its balanced batches.
 #
 # ## Check yourself
 #
