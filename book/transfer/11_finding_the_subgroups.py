@@ -1,7 +1,7 @@
 # %% [markdown]
 # # 11. Finding the subgroups
 #
-# **Every method so far was told the subgroups. If all we have is a model and its
+# **Every remedy so far was told the subgroups. If all we have is a model and its
 # mistakes, can we work out what they are?**
 #
 # [Oakden-Rayner and others](https://arxiv.org/abs/1909.12475) examined a network that
@@ -116,8 +116,9 @@ searched, held_out = torch.arange(len(even)).chunk(2)  # we will see why
 # ## Clusters
 #
 # The simplest method divides the class into clusters, and ranks them by their error
-# rates. *K-means* chooses $k$ centres so as to minimise the total squared distance from
-# each point to its nearest centre:
+# rates. Write $u_i$ for the embedding of example $i$. *K-means* chooses $k$ centres
+# $\mu_j$ so as to minimise the total squared distance from each point to its nearest
+# centre:
 #
 # $$
 # \min_{\mu_1, \dots, \mu_k} \; \sum_i \min_j \lVert u_i - \mu_j \rVert^2 .
@@ -152,14 +153,18 @@ slices = {f"{k} clusters": worst_cluster(k, wrong) for k in (2, 8, 32)}
 pd.DataFrame({name: grade(s) for name, s in slices.items()}).T.round()
 
 # %% [markdown]
-# With two clusters, the zigzags are lost in a crowd. Many clusters isolate some of
-# them, and scatter the rest. We have no way to choose $k$, because the clustering knows
-# nothing of the errors that we are looking for.
+# With two clusters, the zigzags are a tiny part of a very large one. With 32, the worst
+# cluster is nearly pure, but most of the zigzags lie in others. A number in between can
+# do well, but we see that only from the true subgroups. K-means itself gives us no way
+# to choose $k$, because the clustering knows nothing of the errors that we are looking
+# for.
 #
 # **Domino** mends that by clustering the embeddings, labels and predictions together.
-# It fits a *mixture model*, in which each slice $j$ has a share $\pi_j$, a Gaussian
-# cloud of embeddings, and its own distributions of the label $y$ and the prediction
-# $\hat{y}$. It maximises the likelihood
+# It fits a *mixture model*, which supposes that each example was drawn from one of
+# several slices. Slice $j$ has a share $\pi_j$ of the examples, a Gaussian distribution
+# of embeddings with mean $\mu_j$ and covariance $\Sigma_j$, and its own distributions
+# $P_j$ of the label $y$ and the prediction $\hat{y}$. Domino chooses all of these to
+# maximise the *likelihood*, the probability of the data under the model:
 #
 # $$
 # \prod_i \sum_j \pi_j \; \mathcal{N}(u_i \mid \mu_j, \Sigma_j) \;
@@ -175,9 +180,9 @@ pd.DataFrame({name: grade(s) for name, s in slices.items()}).T.round()
 #
 # We can also aim at the loss directly. The **Spotlight** shines a soft circle of light
 # on the embedding, and moves it until the mean loss under it is as high as possible.
-# With a centre $\mu$ and a width $h$, example $i$ gets a weight $k_i$ that falls with
-# its distance from the centre. The light must cover a total weight of at least $S$, or
-# it would shrink onto the single worst example:
+# With a centre $\mu$ and a width $h$, example $i$, whose loss is $\ell_i$, gets a
+# weight $k_i$ that falls with its distance from the centre. The light must cover a
+# total weight of at least $S$, or it would shrink onto the single worst example:
 #
 # $$
 # \max_{\mu,\, h} \; \frac{\sum_i k_i \ell_i}{\sum_i k_i}
@@ -187,9 +192,10 @@ pd.DataFrame({name: grade(s) for name, s in slices.items()}).T.round()
 #
 # This is GroupDRO's adversary with another set of moves. That one could put its weight
 # on any labelled group, and this one can put it on any ball. Everything is
-# differentiable, so we climb by gradient ascent, with a penalty in place of the
-# constraint. The slice is then the $S$ examples nearest to the centre, and any new
-# example that is as near.
+# differentiable, so we use gradient ascent on the logarithm of that mean loss, and
+# replace the constraint by a penalty on any shortfall of the total weight. The code
+# gives $S$ as a `share` of the class. The slice is then the $S$ examples nearest to the
+# centre, and any new example that is as near.
 
 
 # %%
@@ -213,9 +219,10 @@ grades = pd.DataFrame({name: grade(s) for name, s in slices.items()}).T
 grades.round()
 
 # %% [markdown]
-# Now look at the slice, and not only at its numbers. On the left is the embedding, seen
-# from the side, with the model's errors marked. On the right are the same points, with
-# those under the spotlight marked. Below them are some of its members.
+# Now look at the slice, and not only at its numbers. On the left is the embedding, with
+# the model's errors marked. We draw two of its eight dimensions, and choose the
+# horizontal one to point at the slice. On the right are the same points, with those
+# under the spotlight marked. Below them are some of its members.
 
 # %% tags=["hide-input"]
 figure, axes = ml.plots.new_figure(2, height=2.9, sharex=True, sharey=True)
@@ -309,9 +316,10 @@ ml.plots.show(
 #
 # On the held-out half we can use an ordinary test. Suppose that $E$ of the $n$ examples
 # are errors, and that the slice has $m$ members, of which $e$ are errors. If the slice
-# had nothing to do with the errors, every set of $m$ examples would be equally likely
-# to be it. The chance of catching at least $e$ errors is then the *p-value* of
-# **Fisher's exact test**:
+# had nothing to do with the errors, each of the $\binom{n}{m}$ sets of $m$ examples
+# would be equally likely to be it. To make a set with exactly $j$ errors, we choose $j$
+# of the $E$ errors and $m - j$ of the other examples. The chance of catching at least
+# $e$ errors is then the *p-value* of **Fisher's exact test**:
 #
 # $$
 # p = \sum_{j \ge e} \binom{E}{j} \binom{n - E}{m - j} \Big/ \binom{n}{m} .
@@ -352,7 +360,8 @@ claim("The random model's slice is not", chance, 0.01, 1)
 # `ml.find` carries out the whole procedure. It searches half of the data, and tests on
 # the other half both its slices and any such shared feature. If that test passes, it
 # gives every example a subgroup, which it names for the class that it usually goes
-# with.
+# with. In its table, `low` and `high` are the ends of an interval for the slice's
+# held-out accuracy, and `rest` is the accuracy on the rest of its class.
 
 # %%
 size = "smoke" if profile == "smoke" else "quick"
@@ -361,9 +370,10 @@ print(found)
 
 # %% [markdown]
 # The inferred subgroups can now stand in for true ones. We train balanced ERM on this
-# second batch of images three times: with the found subgroups, with the true ones, and
-# as a control with subgroups drawn at random. No run selects a checkpoint, since that
-# would need labelled validation groups. The test uses the true groups.
+# second batch of images three times: with the found subgroups, with the true ones (the
+# `oracle`), and as a control with subgroups drawn at random. No run selects a
+# checkpoint, since that would need labelled validation groups. The test uses the true
+# groups.
 
 # %%
 recipe = ml.studies.short(ml.recipe("balanced", task))

@@ -97,8 +97,9 @@ ml.plots.show(
 # %% [markdown]
 # In training, each label has its own colour 90% of the time. In the test split that
 # falls to 10%. You may also have noticed some wrong labels. A quarter of them are wrong
-# on purpose, so a perfect reader of digits scores only **75%**. In training, the colour
-# is therefore not just the easier clue, but the better one.
+# on purpose, so a perfect reader of digits scores only **75%**. The colour was chosen
+# afterwards, to go with the label whether that is right or wrong. In training, it is
+# therefore not just the easier clue, but the better one.
 
 # %%
 erm = ml.recipe("erm", task).fit(task, **common)
@@ -109,9 +110,9 @@ print(
 # %% [markdown]
 # That is below the 20% of a blind guess. The colour is a spurious feature, or as this
 # part of the field often says, a **bias**, and the test split is a distribution shift
-# that breaks its link with the label. ERM has done nothing wrong by its own lights:
-# nothing in the target's data says that the colour is the wrong thing to use. We need
-# evidence from elsewhere.
+# that breaks its link with the label. ERM has done what we asked of it, since nothing
+# in the target's data says that the colour is the wrong thing to use. We need evidence
+# from elsewhere.
 #
 # ## A source task
 #
@@ -120,8 +121,10 @@ print(
 # as if at two hospitals. The colour goes with the label for 90% of E1, and 80% of E2.
 #
 # That difference is the clue. A feature whose link with the label changes from one
-# environment to another is called **unstable**. Nobody has labelled the colours here
-# either. A source's only subgroups are its environments.
+# environment to another is called **unstable**, and one whose link stays the same, like
+# the digit's shape, is **stable**. A *stable classifier* uses only stable features.
+# Nobody has labelled the colours here either. We know only each example's label and
+# environment, and the package keeps the environment in the place of the subgroup.
 
 # %%
 (source,) = task.sources
@@ -286,9 +289,10 @@ claim("Mistakes mostly do not", usual["wrong"], 0, 0.1)
 # \lvert A_1 - A_2 \rvert = \lvert p_1 - p_2 \rvert \, \lvert a_+ - a_- \rvert .
 # $$
 #
-# The left side, the **accuracy gap**, needs only labels and environments. We do not
-# know $p_1 - p_2$, but it is the same for every classifier. So **the classifier with
-# the widest gap is the one whose mistakes best mark the unstable feature.**
+# The left side is the **accuracy gap** between the environments. Unlike the gap between
+# subgroups in chapter 1, it needs no colour labels. We do not know $p_1 - p_2$, but it
+# is the same for every classifier. So **the classifier with the widest gap is the one
+# whose mistakes best mark the unstable feature.**
 #
 # Two precautions keep other things from opening a gap. We score the classifier's own
 # environment on a held-out half, because it does better on examples that it trained on.
@@ -357,12 +361,16 @@ claim("Longer training blurs them", chosen - curve["reliance"].iloc[-1], 2, 40)
 # The cells hold odd digits, and our target has none. We need something that can be
 # applied to any image: an **embedding** $f_Z$, which is a network that maps an image to
 # a vector. We want two images to be near each other there exactly when they have the
-# same value of the unstable feature $Z$.
+# same value of the unstable feature $Z$. The paper calls $f_Z$ the *unstable feature
+# representation*. Training a network so that its distances have a chosen meaning is
+# called *metric learning*.
 #
 # Within a cell, two right answers share the usual colour, and a wrong answer does not.
 # So the embeddings $r_a$ and $r_b$ of two right answers should be close, and that of a
-# wrong one, $w_a$, should be farther from $r_b$ by at least a **margin** $\delta$. The
-# *triplet loss* charges for any shortfall:
+# wrong one, $w_a$, should be farther from $r_b$ by at least a **margin** $\delta$. Such
+# a triplet's members are known as the *anchor* ($r_b$), the *positive* ($r_a$) and the
+# *negative* ($w_a$). The **triplet loss** charges for any shortfall, and we average it
+# over all positions $a$ and $b$ in the cell's batch:
 #
 # $$
 # L = \operatorname*{mean}_{a,\,b} \; \max\big(0,\ \delta
@@ -372,7 +380,9 @@ claim("Longer training blurs them", chosen - curve["reliance"].iloc[-1], 2, 40)
 # The margin rules out an embedding that maps everything to one point, whose loss would
 # be $\delta$. The digit's shape is of no use in lowering the loss, since both sides of
 # a cell have the same label, and so the same mix of shapes. Only the colour helps, and
-# a strong weight decay removes whatever does not help.
+# a strong weight decay removes whatever does not help. One cell sets only its own usual
+# colour apart from the rest, but each colour is the usual one for some label, so
+# together the cells separate all five.
 
 
 # %%
@@ -585,8 +595,10 @@ claim("Stored: TOFU is level with the oracle", lead.abs().max(), 0, 1.5)
 # <details><summary>2. Why does each classifier answer the other environment, and not
 # its own?</summary>
 #
-# It may have memorised its own examples, and then makes no mistakes on them. And in the
-# other environment the shortcut has another strength, so the mistakes are about it.
+# It may have memorised its own examples, and then makes no mistakes on them. Also, a
+# stable feature serves it equally well in both environments, so any further mistakes
+# that it makes in the other one are due to the unstable feature. Chapter 14 makes this
+# exact.
 #
 # </details>
 #

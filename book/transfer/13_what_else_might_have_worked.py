@@ -101,17 +101,18 @@ ml.plots.show(
 # With two environments, the source task can be solved without its shortcut. *Predict
 # then Interpolate*, or **PI**, begins with TOFU's first two steps, which split each
 # environment into a biased classifier's right and wrong answers. The colour agrees with
-# the label in the first set and disagrees in the second, so some mixture of the two has
-# no correlation at all. A model that is good on the worst set is good on every mixture,
-# that one included. With $L_s$ the mean loss on the set $s$, PI therefore minimises
+# the label in the first set and disagrees in the second, so some mixture of the two, an
+# *interpolation*, has no correlation at all. A model that is good on the worst set is
+# good on every mixture, that one included. With $L_s$ the mean loss on the set $s$, PI
+# therefore minimises
 #
 # $$
 # L_\text{PI} = \max_s L_s .
 # $$
 #
-# We test that model on odd digits whose colours are shifted. We also train a linear
-# probe, as in [chapter 3](../seeing/03_looking_inside.ipynb), to read the colour from
-# its features.
+# We test that model on odd digits under the same distribution shift as the target's
+# test split, where only 10% have the usual colour. We also train a linear probe, as in
+# [chapter 3](../seeing/03_looking_inside.ipynb), to read the colour from its features.
 
 # %%
 recipe = ml.recipe("finetune-pi", task)
@@ -177,28 +178,31 @@ claim(
 #
 # ### Could the features be made to forget?
 #
-# Two methods from *domain adaptation* act on the features themselves, and ask that they
-# have the same distribution in every environment. **DANN** is the adversarial training
-# of chapter 4. A discriminator $d$ learns to tell the environment $e$ from the
-# features, and the encoder is rewarded for making it fail:
+# *Domain adaptation* is the study of carrying a model from one distribution of inputs
+# to another. Its methods act on the features themselves, and ask that they have the
+# same distribution in every environment, so we could train the source's encoder with
+# one of them in place of PI. In a *domain-adversarial neural network*, or **DANN**, a
+# discriminator $d$ learns to tell the environment $e$ from the features, and the
+# encoder is rewarded for making it fail. With $\ell$ the cross-entropy, the objective
+# is
 #
 # $$
 # \min_{h,\, \phi} \max_d \;\; \ell\big(h(\phi(x)),\ y\big)
 # - \lambda \, \ell\big(d(\phi(x)),\ e\big).
 # $$
 #
-# Its conditional form, **C-DANN**, tells the discriminator the class as well. **MMD**,
-# for *maximum mean discrepancy*, needs no second network, and compares statistics of
-# the two environments' features directly. Our simple form, also called CORAL, compares
-# their means $m$ and covariances $C$:
+# Its conditional form, **C-DANN**, tells the discriminator the class as well, and is
+# the method that chapter 4 called CDAT. **MMD**, for *maximum mean discrepancy*, needs
+# no second network, and compares statistics of the two environments' features directly.
+# Our simple form, also called CORAL, compares their means $m$ and covariances $C$:
 #
 # $$
 # \min_{h,\, \phi} \;\; \ell\big(h(\phi(x)),\ y\big) + \lambda \big(
 # \lVert m_1 - m_2 \rVert^2 + \lVert C_1 - C_2 \rVert^2 \big).
 # $$
 #
-# Neither can work here. Every colour is equally common in both environments, so
-# features that hold nothing but the colour already have matching distributions. Only
+# None of the three can work here. Every colour is equally common in both environments,
+# so features that hold nothing but the colour already have matching distributions. Only
 # within a class do the environments differ, and then by a mere 90% against 80%, which
 # gives a discriminator very little to go on. Their results are in the figure further
 # down.
@@ -257,22 +261,23 @@ claim(
 # %% [markdown]
 # The mistakes are the digits of an unusual colour. But everything hangs on stopping the
 # first model at the right moment, since a model that has memorised its training data
-# makes no mistakes. The next three methods are ways round that.
+# makes no mistakes. LfF and XRM, below, are two ways round that.
 #
 # ### Learning from Failure
 #
 # **LfF** keeps a second network biased on purpose, by training it with the *generalised
-# cross-entropy*. For an example whose true class gets the probability $p$, that loss
-# and its gradient are
+# cross-entropy*. It has a hyperparameter $q$ between 0 and 1, usually 0.7. For an
+# example whose true class gets the probability $p$, that loss and its gradient are
 #
 # $$
 # \ell_q = \frac{1 - p^q}{q}, \qquad \nabla \ell_q = p^q \, \nabla (-\log p).
 # $$
 #
 # This is the usual gradient, scaled down wherever the network is already wrong, so the
-# network perfects the shortcut and never learns its exceptions. The real model trains
-# alongside it. If $B_i$ and $D_i$ are the two networks' cross-entropies on example $i$,
-# it gives that example the weight
+# network perfects the shortcut and never learns its exceptions. The network that we
+# will keep, the *de-biased* one, trains alongside it. If $B_i$ and $D_i$ are the
+# cross-entropies of the biased and the de-biased network on example $i$, the second
+# gives that example the weight
 #
 # $$
 # w_i = \frac{B_i}{B_i + D_i},
@@ -285,9 +290,9 @@ claim(
 # *Environment inference for invariant learning* runs IRM backwards. IRM took
 # environments as given, and penalised a model whose loss in one of them could be
 # lowered by scaling its logits. **EIIL** takes a biased model as given, and looks for
-# the two environments that would make that penalty *largest*. Let $g_i$ be the slope of
-# example $i$'s loss in the scale, and $q_i \in [0, 1]$ its membership of the first
-# environment:
+# the two environments that would make that penalty *largest*. Let $g_i$ be the
+# derivative of example $i$'s loss with respect to the factor that scales the logits,
+# and $q_i \in [0, 1]$ its membership of the first environment:
 #
 # $$
 # \max_q \;\; \Big( \sum_i q_i \, g_i \Big)^2 + \Big( \sum_i (1 - q_i) \, g_i \Big)^2 .
@@ -310,9 +315,9 @@ claim(
 # P(\text{replace}) = \frac{K p - 1}{K - 1} .
 # $$
 #
-# The minority examples are thus relabelled to fit the shortcut, and the twins have no
-# reason to learn anything else. Their mistakes on the true labels become a subgroup for
-# GroupDRO.
+# This is 0 for a blind guess, where $p = 1/K$, and 1 for certainty. The minority
+# examples are thus relabelled to fit the shortcut, and the twins have no reason to
+# learn anything else. Their mistakes on the true labels become a subgroup for GroupDRO.
 #
 # ### Three methods that do not use mistakes
 #
@@ -345,8 +350,9 @@ live = accuracies(runs, task.test)
 # All three recover most of what ERM loses, with no source at all.
 #
 # Here is every method, from **stored** runs with three seeds. All have the same network
-# and the same search for settings. The crosses are from Table 2 of the paper. Only the
-# last three rows use the true colours.
+# and the same search for settings. A name such as `reuse-dann` gives the way of
+# transferring, and then the method that trained the source's encoder. The crosses are
+# from Table 2 of the paper. Only the last three rows use the true colours.
 
 # %% tags=["hide-input"]
 everything = stored("colored-mnist").query(
@@ -375,13 +381,15 @@ claim(
 claim("Stored: LfF is just ahead of TOFU", mean["lff"] - mean["tofu"], 0, 0.015)
 
 # %% [markdown]
-# No transfer of features comes near. M-ADA and DG-MMLD fail too: they prepare for new
-# *styles* of image, and here every style is already in the training data. But all five
-# methods that look for hard examples recover most of the loss, and **LfF is a little
-# ahead of TOFU**, with no source. JTT and XRM are more recent than TOFU's
-# paper, which has no figure for them. The paper runs the others only on photographs of
-# faces, where it finds them well behind. [Chapter 20](../photos/20_celeba.ipynb)
-# repeats that comparison.
+# No transfer of features comes near TOFU. The best is the reuse of PI's encoder, which
+# does much better here than in the paper, where it stays close to ERM. M-ADA and
+# DG-MMLD fail too: they prepare for new *styles* of image, and here every style is
+# already in the training data. But the five methods that look for the minority examples
+# (JTT, LfF, EIIL, XRM and GEORGE) recover most of the accuracy, and **LfF is a little
+# ahead of TOFU**, with no source. JTT and XRM are more recent than TOFU's paper, which
+# has no figure for them. The paper runs the others only on photographs of faces, where
+# it finds them well behind. [Chapter 20](../photos/20_celeba.ipynb) repeats that
+# comparison.
 #
 # ## Which feature is the bias?
 #
@@ -444,7 +452,7 @@ claim("It keeps the colour when it should", both.iloc[-1, 1], 0.85, 0.93)
 # TOFU removes the feature that the source shows to be unstable, and so gets both tasks
 # right.
 #
-# The stored runs agree, for all the methods that find hard examples.
+# The stored runs agree, for all five methods that look for the minority examples.
 
 # %% tags=["hide-input"]
 swapped = stored("digit-bias").groupby("method", sort=False)["average"].mean()

@@ -181,10 +181,18 @@ ml.plots.show(
 )
 
 # %% [markdown]
-# With one label, the two distances part for good. The odds above are 36 and 4/9, so $Z$
-# agrees with the label for 36/37 of the right answers and 4/13 of the wrong ones, so
-# the upper line ends at their difference. For the other label the difference has the
-# opposite sign. Mix the labels, and it cancels.
+# With one label, the two distances stay apart however large the batches are. The odds
+# above are 36 and 4/9, so $Z$ agrees with the label for 36/37 of the right answers and
+# 4/13 of the wrong ones, and the upper line ends at the difference of those shares. For
+# the other label the difference in the mean of $Z$ has the opposite sign, so it cancels
+# when the labels are mixed (exercise 3).
+#
+# Our proof did not need $p$ and $q$ to differ, so what do two environments add? Look at
+# the odds among the wrong answers. For a stable feature $p = q$, and those odds are 1,
+# so the feature is unrelated to the label there. For an unstable one with $q < p$ they
+# are below 1, so among the mistakes its correlation with the label is *reversed*. That
+# is the paper's Proposition 2. The two sides still differ in any feature that the
+# classifier relies on, which is why we want one that relies on the shortcut alone.
 
 # %% tags=["nbval-check-output"]
 (near, far), (_, pooled) = (values[-1] for values in sides.values())
@@ -229,12 +237,14 @@ ml.plots.show(
 #
 # ## Measuring clusters
 #
-# Where the true subgroups are known, three scores compare clusters with them. Each is a
-# share of *mutual information*, $I$, out of an entropy, $H$:
+# Where the true subgroups are known, three scores compare clusters with them. Each
+# divides the mutual information $I$ between an example's cluster and its true subgroup
+# by an entropy $H$, both as in chapter 3:
 #
 # - **Homogeneity** is $I / H(\text{truth})$. It is 1 if no cluster mixes colours.
 # - **Completeness** is $I / H(\text{clusters})$. It is 1 if no colour is split.
-# - The **V-measure** is their harmonic mean.
+# - The **V-measure** is their harmonic mean, which comes to
+#   $2I / (H(\text{truth}) + H(\text{clusters}))$.
 
 
 # %%
@@ -281,7 +291,10 @@ claim("The plain triplet's are good too", v["plain triplet"], 0.55, 0.83)
 
 # %% [markdown]
 # Homogeneity is well below 1 even for the ideal split, since one cluster must hold four
-# colours. So read a score against what is possible, and not against 1.
+# colours. So read a score against what is possible, and not against 1. Mixing the
+# labels ruins the clusters, as the theorem predicts. The plain triplet's are at least
+# as good as TOFU's, whereas the paper's rival is far behind, so on this task we do not
+# reproduce that advantage.
 #
 # ## Each class alone, or all together?
 #
@@ -350,8 +363,11 @@ claim(
 # ## From clusters to accuracy
 #
 # These **stored** runs change one thing in TOFU at a time, with three seeds each. A row
-# that names a number of clusters finds them in each class alone, as the paper does.
-# Compare each row with the first.
+# that names a number of clusters finds them in each class alone, as the paper does. "No
+# label conditioning" mixes the labels, and "batch means" is the paper's form of the
+# triplet loss. "1000 steps" trains the source's classifiers for exactly that long,
+# while "up to 1000 steps" lets the gap rule of chapter 12 choose. Compare each row with
+# the first.
 
 # %% tags=["hide-input"]
 runs = stored("tofu-ablations")
@@ -390,21 +406,25 @@ claim("Stored: a warm start helps", -cost["warm start"], 1, 3)
 # the paper's Table 4. A *warm start*, in which the last step begins from an encoder
 # that was trained on the source, adds about two points.
 #
-# The last row is the subject of this chapter's end.
+# In the last row the source has a different bias from the target. We return to that
+# failure at the end of the chapter.
 #
 # ## How far to trust the gap
 #
-# The gap rule rests on an estimate. It subtracts two accuracies, each measured on a
-# sample, and on 300 examples an accuracy of 85% has a standard error of 2 points. If
-# the environments' shares of the shortcut differ by 12 points, as on the birds of
-# [chapter 17](../photos/17_waterbirds.ipynb), then chance can decide which gap is the
-# widest. The rule also trains on only half of the source.
+# The gap rule stops the source's classifiers where their accuracy differs most between
+# the environments, and so it rests on an estimate. It subtracts two accuracies, each
+# measured on a sample, and on 300 examples an accuracy of 85% has a standard error of 2
+# points. If the environments' shares of the shortcut differ by 12 points, as on the
+# birds of [chapter 17](../photos/17_waterbirds.ipynb), then chance can decide which gap
+# is the widest. The rule also trains on only half of the source.
 #
-# Those birds make two tasks, and each can be the other's source: 3,798 *seabird*
+# Those are photographs of birds, whose spurious feature is a background of land or
+# water. They make two tasks, and each can be the other's source: 3,798 *seabird*
 # images, or 946 of *waterfowl*. These **stored** runs allow the source's classifiers
-# ever more steps. With "accuracy" they take them all, and with "gap" that is the limit
-# of the search. The V-measure compares the clusters with the true backgrounds. Look at
-# how much each row varies, and at which rule is ahead.
+# ever more steps. In the rows marked "accuracy" they train for that fixed number of
+# steps, and the last checkpoint is kept. In those marked "gap", the rule chooses a
+# length up to that limit. The V-measure compares the clusters with the true
+# backgrounds. Look at how much each row varies, and at which rule is ahead.
 
 # %% tags=["hide-input"]
 birds = stored("bird-stopping")
@@ -486,14 +506,16 @@ claim("The average's pick is far worse", picked[0] - picked[1], 40, 65)
 # %% [markdown]
 # The worst inferred group picks a good checkpoint, but it cannot rank poor ones. Its
 # smallest groups have only a few validation examples, so any model that still leans on
-# the colour gets a score of zero there, whether it leans a little or completely. The
-# average is worse than coarse, for it points the wrong way: its highest scores belong
-# to ERM's checkpoints, which use the colour.
+# the colour gets a score of zero there, whether it leans a little or completely. For
+# the same reason, good checkpoints often tie. The average has a worse fault, because
+# its highest scores belong to ERM's checkpoints, which use the colour. Among TOFU's own
+# checkpoints it does rise with the test accuracy, which is why selecting by it cost
+# nothing in the ablation. It misleads as soon as one candidate has taken the shortcut.
 #
 # ## Several sources
 #
 # One source may show only part of a bias. Here the target has three colours, and each
-# of three sources has only two of them.
+# of three sources, named S1, S2 and S3, has only two of them.
 
 # %% tags=["hide-input"]
 multi = ml.data.multi_source_mnist(profile=profile)
@@ -510,8 +532,8 @@ ml.plots.show(
 )
 
 # %% [markdown]
-# TOFU runs S.1 and S.2 within each source, and learns one embedding from all their
-# cells. The **stored** runs give it every subset of the sources, and at first the
+# TOFU runs its first two steps within each source, and learns one embedding from all
+# their cells. The **stored** runs give it every subset of the sources, and at first the
 # paper's two clusters in each class. The crosses are from the paper's Table 8, whose
 # colours may be more or less strongly tied to the labels than ours are.
 
@@ -593,11 +615,13 @@ claim("Its own score looks better than ever", misled.val_score, 0.62, 1)
 claim("Stored: it fails with every seed", cost["no shared bias"], 35, 65)
 
 # %% [markdown]
-# TOFU is back with ERM, and its validation score is higher than when it worked. The
-# rule of the last section is only as good as the clusters. **Look at a few examples
-# from each cluster.** If you cannot say what sets them apart, or if it is not a
-# feature that you want ignored, do not use them. Then try an automatic method from
-# [chapter 13](13_what_else_might_have_worked.ipynb), or label a validation set.
+# TOFU is back with ERM, and its validation score is higher than when it worked. Its
+# clusters have nothing to do with the colour, so most examples in each have the usual
+# one, and a model that reads the colour does well on them all. Selecting by the worst
+# inferred group is only as good as the clusters. **Look at a few examples from each
+# cluster.** If you cannot say what sets them apart, or if it is not a feature that you
+# want ignored, do not use them. Then try an automatic method from [chapter
+# 13](13_what_else_might_have_worked.ipynb), or label a validation set.
 #
 # ## Summary
 #

@@ -114,9 +114,10 @@ ml.plots.show(
 # ## A network that reads phrases
 #
 # A review is cut into **tokens**, which are words or pieces of words. Each token has a
-# vector, which we take from DistilBERT's first layer and never train. To save time we
-# keep the first 128 of their 768 principal components. The paper uses fastText's
-# vectors in the same way.
+# vector, chosen so that tokens of similar meaning lie close together. We take these
+# from the first layer of DistilBERT, a pretrained language model, and never train them.
+# To save time we keep the first 128 of their 768 principal components. The paper uses
+# another set of pretrained vectors, fastText, in the same way.
 #
 # A *text CNN* slides filters over runs of three, four and five tokens. Each filter
 # keeps its best match anywhere in the review, so a feature means "something like this
@@ -150,9 +151,10 @@ claim("Our features equal the package's", mismatch, 0, 1e-4)
 #
 # ## ERM, TOFU and the oracle
 #
-# The call is the same as for digits. Look at the two groups in which the word
-# contradicts the label. They are the minority groups in training, and nine tenths of
-# the test split.
+# The call is the same as for digits. The subgroups `token +` and `token -` are the
+# reviews that end in `<art_positive>` and in `<art_negative>`. Look at the two groups
+# in which the word contradicts the label. They are the minority groups in training, and
+# nine tenths of the test split.
 
 # %%
 runs = {
@@ -232,9 +234,14 @@ print(f"{len(test)} examples come from {len(set(unit))} reviews.")
 (100 * intervals).round(1)
 
 # %% [markdown]
-# The honest interval is wider. `evaluate` resamples units whenever the data has an
-# attribute named `unit`, and `paired_difference` takes them as an argument. Here is
-# TOFU's lead over ERM. For the same reason, all edits of a review stay in one split.
+# The interval by reviews is the right one, and it is wider, because there are fewer
+# independent pieces of evidence than examples. Since edits are so alike, we also keep
+# all those of one review in the same split.
+#
+# `evaluate` resamples units whenever the data has an attribute named `unit`, and
+# `paired_difference` takes them as an argument. That function scores two models on the
+# same resamples, and gives an interval for their difference. Here is TOFU's lead over
+# ERM in each group, in points.
 
 # %%
 lead = ml.paired_difference(
@@ -314,10 +321,10 @@ claim("Stored: reuse trails ERM", mean["erm"] - mean["reuse-pi"], 10, 60)
 # environments have from 866 to 2,608 each.
 #
 # The reviews are also long, which makes a text CNN slow. We therefore *pool* each
-# review into one vector, the sum of its token vectors beside their maximum, and train
-# one hidden layer on that. This *bag of words* ignores word order. Early trials, which
-# shaped this network, saw the test splits. Each method's weight decay was then chosen
-# on the validation data of one pair.
+# review into one vector, which joins the sum of its token vectors to their maximum in
+# each coordinate, and train one hidden layer on that. This *bag of words* ignores word
+# order. Early trials, which shaped this network, saw the test splits. Each method's
+# weight decay was then chosen on the validation data of one pair.
 #
 # The runs are **stored**, and `ml.studies.run("beer")` repeats them if you have [the
 # files](../reference/data.md). Compare the distance from TOFU to the oracle in the two
@@ -384,10 +391,16 @@ claim("Beer: the clusters are the made-up words", clusters.min(), 0.9, 1)
 # distribution* overrules a misleading word only when $s > \log 4$ in favour of the
 # truth.
 #
-# Suppose that $s$ is normal in each class, with the means $d$ standard deviations
-# apart. As it is a log-odds, its mean in favour of the truth is then $d^2/2$ and its
-# standard deviation $d$. With $\Phi$ the normal distribution function, the review alone
-# has an accuracy of $\Phi(d/2)$, which is the oracle's. Adding the word gives
+# Suppose that the review comes down to one number $v$, which is normal with variance 1,
+# and has the mean $d/2$ in one class and $-d/2$ in the other. The log-odds are the
+# logarithm of the ratio of those two densities,
+# $s = [(v + d/2)^2 - (v - d/2)^2] / 2 = d \, v$. Counted in favour of the truth, $s$
+# therefore has the mean $d^2/2$ and the standard deviation $d$.
+#
+# A normal variable is positive with probability
+# $\Phi(\text{mean} / \text{standard deviation})$, where $\Phi$ is the standard normal
+# distribution function. So the review alone has an accuracy of $\Phi(d/2)$, which is
+# the oracle's. The word moves the mean by $\pm\log 4$, which gives
 #
 # $$
 # \text{accuracy} = \Phi\left(\frac{d}{2} \pm \frac{\log 4}{d}\right),
@@ -419,11 +432,11 @@ claim(
 claim("Both real ones score above it", excess.min(), 5, 20)
 
 # %% [markdown]
-# Even the best rule for the training data loses to a coin in the test, so ERM's failure
-# is no sign that it trained badly. Each point that the review alone loses costs that
-# rule more than two, because weaker evidence overrules the word less often. A large
-# lead over ERM may therefore only mean a weak network, and the distance from the oracle
-# is the fairer measure of TOFU.
+# On the beer reviews, even the best rule for the training data loses to a coin in the
+# test, so ERM's failure is no sign that it trained badly. Each point that the review
+# alone loses costs that rule more than two, because weaker evidence overrules the word
+# less often. A large lead over ERM may therefore only mean a weak network, and the
+# distance from the oracle is the fairer measure of TOFU.
 #
 # The formula gives the direction and not the figure, since both real ERMs score well
 # above it. That is what we should expect of a network that overfits the reviews: it
@@ -455,8 +468,8 @@ claim("Both real ones score above it", excess.min(), 5, 20)
 # <details><summary>1. What would a model that reads only the made-up word score in
 # validation, and in the test?</summary>
 #
-# 80% and 10%. The words of the review are about as good as 80%, so ERM uses both, and
-# lands in between.
+# 80% and 10%. The rest of a restaurant review also predicts about 80% of the labels, in
+# every split. ERM uses both, so its test accuracy lies between 10% and 80%.
 #
 # </details>
 #

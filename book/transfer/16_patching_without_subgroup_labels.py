@@ -4,9 +4,9 @@
 # **CAMEL makes new examples, but needs subgroup labels. TOFU finds subgroups, but can
 # only reweight the examples that it has. Can we have both?**
 #
-# The two papers need each other most in the hardest case. When a minority group is very
-# small, chapter 9 showed that reweighting it is not enough. But a very small group is
-# also the one that nobody is likely to have noticed and labelled.
+# Chapter 9 showed that when a minority group is very small, reweighting it is not
+# enough, and we need CAMEL's copies. But a very small group is also the one that nobody
+# is likely to have noticed and labelled.
 #
 # You will feed TOFU's clusters to a translator, and patch a classifier with no subgroup
 # label in training or in selection. The combination is this book's own, and is in
@@ -106,9 +106,10 @@ ml.plots.show(
 # each class alone. In chapter 14 that was only the weaker choice, but here it cannot
 # work, and we can calculate why.
 #
-# Let a class be a Gaussian cloud of spread $\sigma$, with a small share $\epsilon$ of
-# its points a distance $D$ away. K-means takes whichever split lowers the mean squared
-# distance more. Giving the minority its own centre gains about $\epsilon D^2$, while
+# Let a class be a Gaussian cloud with standard deviation $\sigma$, with a small share
+# $\epsilon$ of its points a distance $D$ away. K-means takes whichever split lowers the
+# mean squared distance more. Giving the minority its own centre gains about
+# $\epsilon D^2$, since each of those points was about $D$ from the old centre, while
 # cutting the large cloud in half gains $2 \sigma^2 / \pi$ (exercise 3). So it finds the
 # minority only if
 #
@@ -145,10 +146,12 @@ pd.concat(
 )
 
 # %% [markdown]
-# Compare the counts with the truth. Clustering each class alone cuts it nearly
-# anywhere. Clustering all at once gives two rare groups, as it should. They need not
-# be exact, since a zigzag that is half hidden by its digit can pass for clean. Look for
-# such strays in the two small groups.
+# Compare the counts with the truth. Clustering each class alone cuts its majority group
+# into two large pieces, as the calculation warned. Clustering all at once gives two
+# rare groups, as it should. They are not exact, since a zigzag that is half hidden by
+# its digit can pass for clean, and if only one majority digit in a hundred does so, the
+# rare group that receives them doubles in size. Look for such misplaced digits in the
+# two small groups.
 
 # %%
 ml.plots.show(
@@ -233,8 +236,9 @@ claim("Plain augmentation is level with it", level, 0, 0.015)
 #
 # ## What did the labels buy?
 #
-# These are **stored** runs with three seeds. The upper rows see no subgroup of the
-# target. The lower ones are from chapter 7, and have them all.
+# These are **stored** runs with three seeds. The upper four rows see no subgroup of the
+# target, and `tofu-group-dro` is GroupDRO on TOFU's clusters. The lower ones are from
+# chapter 7, and have them all.
 
 # %% tags=["hide-input"]
 if rerun:
@@ -260,25 +264,25 @@ claim(
 claim("Stored: labels add little to CAMEL", mean["camel"] - ours, -0.004, 0.005)
 
 # %% [markdown]
-# Hardly anything. With no subgroup label, `tofu-camel` is within a few tenths of a
-# point of CAMEL, and ahead of every baseline that has them all. GroupDRO also does
+# The subgroup labels add very little. With none, `tofu-camel` is within a few tenths of
+# a point of CAMEL, and ahead of every baseline that has them all. GroupDRO also does
 # about as well on the clusters as on the truth.
 #
-# One caution. No subgroup label entered these runs, but labels did shape their
-# *settings*. CAMEL's were tuned in chapter 7, on a labelled development split. We also
-# looked at the true zigzags while we designed the clustering. On a new problem you
-# would start from these settings, and could not check them so well.
+# Although no subgroup label entered these runs, labels did shape their *settings*.
+# CAMEL's were tuned in chapter 7, on a labelled development split. We also looked at
+# the true zigzags while we designed the clustering. On a new problem you would start
+# from these settings, and could not check them so well.
 #
 # ## When it fails
 #
-# A chain has the weaknesses of all its links.
+# The combined method needs the assumptions of all three of its stages.
 #
 # - **The source must share the shortcut,** as for any use of TOFU.
 # - **The shortcut must dominate the embedding.** Clusters that span the classes could
 #   otherwise be the classes themselves, and leave the rare groups empty.
 # - **The translator's assumption must hold.** The transplant needs a mark on an image.
 #
-# Each link can be inspected, as we did: look at the clusters, then at the copies. If
+# Each stage can be inspected, as we did: look at the clusters, then at the copies. If
 # the clusters are good and the copies are not, use `then=ml.GroupDRO()`.
 #
 # ## Summary
