@@ -16,11 +16,11 @@
 # > **This is no clinical tool.** The images are small, the models miss many cancers,
 # > and nothing here has been validated on patients. Do not use it on anybody's skin.
 #
-# You need chapters [6](../patching/06_translating_between_subgroups.ipynb) and
-# [7](../patching/07_camel.ipynb). The chapter **downloads** [the
-# images](../reference/data.md) (40 MB) and DINOv2-small (88 MB). A first run passes
-# about 5,000 images through that backbone, which takes five to ten minutes on two CPU
-# cores. Later runs find their features in the cache.
+# You need chapters [6](../patching/06_translating_between_subgroups.ipynb),
+# [7](../patching/07_camel.ipynb) and [17](17_waterbirds.ipynb). The chapter
+# **downloads** [the images](../reference/data.md) (40 MB) and DINOv2-small (88 MB). A
+# first run passes about 5,000 images through that backbone, which takes five to ten
+# minutes on two CPU cores. Later runs find their features in the cache.
 
 # %% tags=["set-up", "remove-cell"]
 # Installs modellens, if need be. A published copy has the address filled in.
@@ -73,6 +73,8 @@ task
 # children's moles beside a coloured sticking patch. Those moles were benign, so the
 # patch predicts the diagnosis without having anything to do with it. That is a spurious
 # correlation, and an extreme one: the group of malignant lesions with a patch is empty.
+# (In this chapter *a patch* is always such a sticker, while *patching* a model still
+# means repairing it.)
 #
 # Our images are a **sample** of that archive, the training set of its 2018 challenge.
 # The patches are real, but only 9% of the benign images have one, against 48% in the
@@ -163,10 +165,11 @@ ml.evaluate(runs["erm"].model, task.test, device=device)
 # of its own training copies. So it takes its patches from test images, and cuts them
 # out by their colour.
 #
-# A screening test is judged at a threshold. Its **specificity** is the share of benign
-# lesions that it passes, and its **sensitivity** the share of malignant ones that it
-# catches. We set each model's threshold for 80% specificity on the validation images
-# without a patch, so that none can buy sensitivity by raising more alarms.
+# A screening test raises an alarm when the model's score is above a threshold. Its
+# **specificity** is the share of benign lesions that it passes without an alarm, and
+# its **sensitivity** the share of malignant ones that it catches. We set each model's
+# threshold for 80% specificity on the validation images without a patch, so that none
+# can buy sensitivity by raising more alarms.
 
 # %%
 malignant = task.test.where(label="malignant")
@@ -187,7 +190,9 @@ def caught(model, data):
 # %% [markdown]
 # The package's `patch_probe` does the same. It also pastes patches on the benign
 # lesions, because a model could catch every patched cancer simply by taking a patch for
-# a sign of one.
+# a sign of one. In the table, `sensitivity` is measured without a patch and `pasted`
+# with one, and `lost` is their difference. `pasted_specificity` should stay near 80% if
+# the model ignores the patch, and `plain_auroc` is the AUROC on the images without one.
 
 # %%
 options = {"specificity": specificity, "donors": task.test, "device": device}
@@ -213,16 +218,18 @@ claim("CAMEL loses little", table["lost"]["camel-region"], -0.04, 0.05)
 
 # %% [markdown]
 # Without a patch, the six models catch about as many cancers. With one, ERM misses some
-# that it had caught, and balancing and DFR miss far more. Both
-# give the small group with a patch a third of the weight, and "a patch means benign" is
-# the easiest way to get that group right. Reweighting can only stress counter-examples
-# that exist, and this rule has none in any split.
+# that it had caught, and balancing and DFR miss far more. Both give the small group
+# with a patch a third of the weight, and "a patch means benign" is the easiest way to
+# get that group right. Reweighting can only give more weight to counter-examples that
+# exist, and this rule has none in any split.
 #
-# One fold has only about a hundred cancers, so each figure above is uncertain by ten
-# points. The **stored** study therefore cross-validates: each of four folds is the test
-# data in turn, with three seeds. The figure pools the folds' cancers, and its bars are
-# 95% Wilson intervals. Every seed is tested on the same cancers, so the seeds are
-# averaged, and add nothing to the size of the sample.
+# Our test split has only about a hundred cancers, so each sensitivity above is
+# uncertain by ten points, and this run cannot rank ERM and the two methods with copies.
+# The **stored** study therefore uses *cross-validation*: the images are divided into
+# parts, called *folds*, and four of those take turns as the test data, with three seeds
+# each. The figure pools the folds' cancers, and its bars are 95% Wilson intervals.
+# Every seed is tested on the same cancers, so the seeds are averaged, and add nothing
+# to the size of the sample.
 
 # %% tags=["hide-input"]
 if rerun:
@@ -333,11 +340,12 @@ claim(
 )
 
 # %% [markdown]
-# Over 32 of the test cancers, the balanced model's maps lie on the patch most, as the
-# stress test led us to expect. Yet CAMEL's favour it as much as ERM's do. Each map is
-# scaled to its own maximum, and in a malignant image little else speaks for "benign",
-# so even a faint reliance lights the patch up. A map shows *where* the evidence is.
-# Only the stress test shows how much it weighs.
+# Such maps are hard to compare by eye, so we also measured the share of each that falls
+# on the patch, over 32 of the real test cancers. Every model gives the patch more than
+# its share of the area, and the balanced model gives it most, as the stress test led us
+# to expect. Yet CAMEL's maps favour it as much as ERM's do. Each map is scaled to its
+# own maximum, so even a faint reliance can light the patch up. A map shows *where* the
+# evidence is. Only the stress test shows how much it weighs.
 #
 # ## Choose by AUROC, or by the worst group?
 #
@@ -475,12 +483,13 @@ worst_case = pairs_in_order(
 print(f"Correct: {area:.2f}. With the patches reversed it is {worst_case:.2f}.")
 
 # %% [markdown]
-# **2. A stress test of your own** (twenty minutes). Many dermoscopes leave the corners
-# of the picture dark. Imitate that: set to zero every pixel that is further from the
-# centre than `radius`, where the middle of each side is at distance 1. The check then
-# asks how many more benign lesions each model takes for cancers. Does patching against
-# one artefact protect against another? The [next
-# chapter](19_several_shortcuts_at_once.ipynb) takes up that question.
+# **2. A stress test of your own** (twenty minutes). Many *dermoscopes*, the magnifiers
+# through which lesions are photographed, leave the corners of the picture dark. Imitate
+# that: set to zero every pixel that is further from the centre than `radius`, where the
+# middle of each side is at distance 1. The check then asks how many more benign lesions
+# each model takes for cancers. Does patching against one artefact protect against
+# another? The [next chapter](19_several_shortcuts_at_once.ipynb) takes up that
+# question.
 
 
 # %% tags=["exercise"]
@@ -512,8 +521,8 @@ for name in ("erm", "camel-region"):
 # %% [markdown]
 # **3. What does an alarm mean?** (a derivation). A share $\pi$ of the lesions in a
 # clinic is malignant. For a test with sensitivity $a$ and specificity $b$, derive the
-# share of its alarms that are right. Evaluate it for $a = 0.6$, $b = 0.8$ and $\pi =
-# 0.02$, which is about what our models would face.
+# share of its alarms that are right. Evaluate it for $a = 0.6$ and $b = 0.8$, which are
+# about our models' figures, in a clinic with $\pi = 0.02$.
 
 # %% [markdown] tags=["proof"]
 # <details><summary>Show derivation</summary>

@@ -111,8 +111,9 @@ ml.plots.show(
 # evidence in log-odds. A mark that agrees with 95% of the labels contributes
 # $\ell = \log (0.95 / 0.05) \approx 2.9$ for the class that it points to. Let the
 # digit's shape contribute evidence that is normal, with mean $d^2 / 2$ and standard
-# deviation $d$. If $n_+$ marks point to the true class and $n_-$ away from it, the best
-# classifier for the training distribution has the accuracy
+# deviation $d$. If $n_+$ marks point to the true class and $n_-$ away from it, they
+# move that mean by $(n_+ - n_-) \, \ell$. With $\Phi$ the standard normal distribution
+# function, the best classifier for the training distribution then has the accuracy
 #
 # $$
 # A = \Phi\Big( \frac{d}{2} + \frac{(n_+ - n_-) \, \ell}{d} \Big).
@@ -245,17 +246,18 @@ claim(
 # %% [markdown]
 # With copies for both marks, no group is weak, and the consistency loss adds little to
 # copies that are this good. Balancing all eight groups comes close, since these marks
-# are simple enough to be learned from few examples, while DFR does poorly, since ERM's
-# features have had two reasons not to learn the shapes. Patching only the zigzag leaves
-# the stamp's cases behind, as reweighting did. No method removes a shortcut that it was
-# not told about.
+# are simple enough to be learned from few examples. DFR does poorly. It must use ERM's
+# features, which with two shortcuts to rely on may describe the shapes badly, and its
+# balanced samples have only about 25 examples of each group. Patching only the zigzag
+# harms the digits on which only the stamp misleads, just as balancing the zigzag did.
+# No method removes a shortcut that it was not told about.
 #
 # ## Seven artefacts in real images
 #
 # The skin lesions of chapter 18 come with more than their patches. Bissoto, Valle and
 # Avila labelled seven *artefacts*, things in the picture that are not the lesion: the
-# dark corners of a lens, hair, the border and the bubbles of the gel, a ruler, ink
-# marks, and the patches.
+# dark corners of a lens, hair, the border and the bubbles of the gel that is spread
+# under that lens, a ruler, ink marks, and the patches.
 #
 # An artefact can serve as a shortcut only if it goes with the label, so an audit begins
 # with the data. Look for bars that differ between the classes.
@@ -286,9 +288,9 @@ ml.plots.show(
 )
 
 # %% [markdown]
-# Apart from the patches, these are mild correlations of about ten points, and nothing
-# like our digits' 95 against 5. That is typical of real data, which has many weak
-# shortcuts more often than one strong one.
+# Apart from the patches, these are mild correlations, in which the classes differ by
+# about ten points or less, and nothing like our digits' 95 against 5. That is typical
+# of real data, which has many weak shortcuts more often than one strong one.
 #
 # To audit a model we need many predictions on images that it has not seen. So we
 # *cross-validate*: each of four folds is scored by a model that was trained on the
@@ -381,8 +383,9 @@ claim("The others move by only a few points", others.abs().max(), 0, 7)
 # The model's alarms follow the correlations in the data. They rise beside a ruler or a
 # dark corner, and fall beside hair, a gel border and above all a patch. Balancing
 # shrinks the two effects that it treats, and leaves the rest. We see no clear
-# Whac-A-Mole here, and the formula says why: with evidence $\ell$ of less than 0.5 from
-# each artefact, there is little outvoting to lose.
+# Whac-A-Mole here, and the formula says why: a ruler or a dark corner carries evidence
+# $\ell$ of only about 0.25, against 2.9 for a zigzag, so it did little to cancel the
+# other artefacts in the first place.
 #
 # These are *observational* differences, and do not prove that the model looks at the
 # artefact. Doctors may lay a ruler beside the lesions that worry them, which would also
@@ -434,8 +437,8 @@ claim(
 
 # %% [markdown]
 # Some intersections have a sensitivity some twenty points below that of the whole. But
-# they hold a few dozen cancers each, and we have picked the worst of sixty, so few of
-# them or none pass the correction of [chapter
+# they hold a few dozen cancers each, and we have picked the worst of sixty, so hardly
+# any pass the Bonferroni correction of [chapter
 # 11](../transfer/11_finding_the_subgroups.ipynb). Such a table is a list of places to
 # collect more data. For a table of your own predictions, `modellens audit` crosses
 # several columns in the same way, and gives an interval for each cell.

@@ -1,17 +1,18 @@
 # %% [markdown]
 # # 20. CelebA
 #
-# **So far somebody planted every shortcut. What do natural ones look like, when there
-# are dozens at once and the examples are people?**
+# **Most of our shortcuts were planted. What do natural ones look like, when there are
+# dozens at once and the examples are people?**
 #
 # In 2018, [Buolamwini and Gebru](https://proceedings.mlr.press/v81/buolamwini18a.html)
 # audited three commercial systems that classify faces by gender. The error rate was
 # under 1% for lighter-skinned men, and up to 35% for darker-skinned women. When the
 # subgroups are people, the worst group is no longer only a matter of robustness.
 #
-# You will patch a classifier of hair colour against gender, then score TOFU and its
-# rivals on 38 attributes that none of them saw. You will also learn to ask whether a
-# method works for the reason that it claims.
+# You will patch a classifier of hair colour against gender, relate the worst group to
+# two criteria of fairness, and then score TOFU and its rivals on 38 attributes that
+# none of them saw. You will also learn to ask whether a method works for the reason
+# that it claims.
 #
 # You need chapters [7](../patching/07_camel.ipynb), [12](../transfer/12_tofu.ipynb) and
 # [13](../transfer/13_what_else_might_have_worked.ipynb). The chapter takes about five
@@ -90,13 +91,15 @@ ml.plots.show(
 # %% [markdown]
 # The shortcuts come in a bundle. Make-up, lipstick and earrings all go with the gender
 # label, and with blond hair. CAMEL's paper sharpens this by leaving out most women who
-# are not blond, so that each class has one rare subgroup.
+# are not blond, so that each class has one rare subgroup. Our training split does the
+# same, which is why these correlations are so strong.
 #
 # ## Patching gender
 #
-# We train a linear head on a frozen ResNet-18, as in [chapter
-# 18](18_skin_lesions.ipynb). CAMEL gets a small CycleGAN for each class, between the
-# two gender labels. Watch the two rare groups, and the length of their intervals.
+# As in [chapter 17](17_waterbirds.ipynb), we train only a head on a frozen backbone.
+# Here the head is linear, and the backbone is ResNet-18, a small pretrained
+# convolutional network. CAMEL gets a small CycleGAN for each class, between the two
+# gender labels. Watch the two rare groups, and the length of their intervals.
 
 # %%
 translator = book["camel"].translator.fit(task.train, **common)
@@ -147,12 +150,12 @@ claim(
 )
 
 # %% [markdown]
-# ERM fails on both, and most on blond men. Every method that uses the groups repairs
-# much of that, and they are too close to rank: the smallest test group has 44 faces.
-# The **stored** table above, with three seeds, agrees. CAMEL is level with GroupDRO,
-# where the paper has it ahead by under two points (83.9 against 82.2, with a fine-tuned
-# ResNet-50). Our CycleGAN is far too small to redraw a face, so its copies have little
-# to teach.
+# ERM fails on both rare groups, and most on blond men. Every method that uses the
+# groups repairs much of that, and they are too close to rank: the smallest test group
+# has 44 faces. The **stored** table above, with three seeds, agrees. CAMEL is level
+# with GroupDRO, where the paper has it ahead by under two points (83.9 against 82.2,
+# with a fine-tuned ResNet-50). Our CycleGAN is far too small to redraw a face, so its
+# copies have little to teach.
 #
 # Think, too, about what this translator is asked to do. "The same person, as a man" has
 # no true answer. A generator can only learn what the faces with each label look like on
@@ -198,9 +201,9 @@ runs = {k: book[k].fit(transfer, **common) for k in ("erm", "eiil", "tofu")}
 transfer.count_table()
 
 # %% [markdown]
-# To score a model, take each of the other 38 attributes in turn as the subgroup. Find
-# the worst of its four groups, skipping any that is empty. Then average over
-# attributes.
+# To score a model, take in turn as the subgroup each of the 38 attributes other than
+# `Blond_Hair` and `Young`. Find the worst of its four groups, skipping any that is
+# empty. Then average over attributes.
 
 
 # %%
@@ -258,13 +261,15 @@ claim("And over the controls", mean["tofu"] - mean[controls].max(), -0.1, 0.03)
 # kinds of cross. The controls do at least as well, though they know nothing of any
 # source. One run is noisy, and the three seeds further down put them level. On these
 # frozen features, TOFU's gain comes from balancing the classes, and without the
-# controls we would have credited the clusters.
+# controls we would have credited the clusters. The marks at zero come from groups with
+# very few faces, such as blond people with sideburns, which exercise 1 leaves out.
 #
 # ### What is in the clusters?
 #
 # The paper's Figure 4 asks how an attribute spreads over the inferred groups. For each
 # class, we take the share of faces with the attribute in one cluster, and its distance
-# from the share in the other. A gap of zero means that the clusters ignore it.
+# from the share in the other. The table gives this gap in points, as a mean over the
+# classes. A gap of zero means that the clusters ignore it.
 
 
 # %%
@@ -333,12 +338,12 @@ claim(
 )
 
 # %% [markdown]
-# The pattern is the paper's in two respects. TOFU leads all of its rivals there, and
-# reusing the source's features is the worst idea of all. But the paper has no row for
-# class-balanced ERM, and over three seeds that is level with TOFU, as random clusters
-# are. So this experiment cannot show that TOFU has transferred anything. The oracle is
-# only a few points ahead, since it works for one attribute of the 38, and from about 50
-# blond men.
+# The pattern is the paper's in two respects. TOFU leads all fifteen of the paper's
+# rivals, though it is ten points short of the paper's figure, and reusing the source's
+# features does worse than ERM. But the paper has no row for class-balanced ERM, and
+# over three seeds that is level with TOFU, as random clusters are. So this experiment
+# cannot show that TOFU has transferred anything. The oracle is only a few points ahead,
+# since it works for one attribute of the 38, and from about 50 blond men.
 #
 # ## When it fails
 #
@@ -353,6 +358,8 @@ claim(
 # ## Summary
 #
 # - Natural shortcuts come in bundles, and rare groups make wide intervals.
+# - A high worst-group accuracy implies nearly equalised odds, but not demographic
+#   parity.
 # - A method that forms groups also balances the classes. Test it against random groups.
 # - Labels about people are somebody's opinion. Use them to audit, and name them as
 #   such.
@@ -436,10 +443,11 @@ assert lowest <= hidden["tofu"][["Male", "Smiling"]].min()
 print(f"Correct. TOFU's worst of eight groups is {lowest:.1%}.")
 
 # %% [markdown]
-# **3. Two kinds of fairness conflict** (a proof). A classifier has equalised odds, with
-# a true positive rate $t$ and a false positive rate $f$ in both subgroups. The shares
-# of blond people in the two are $\pi_0 \ne \pi_1$. Show that it has demographic parity
-# only if its answers are independent of the true class.
+# **3. Two kinds of fairness conflict** (a proof). A classifier has equalised odds, so
+# in both subgroups it answers "blond" for a share $t$ of the blond faces, its *true
+# positive rate*, and for a share $f$ of the others, its *false positive rate*. The
+# shares of blond people in the two are $\pi_0 \ne \pi_1$. Show that it has demographic
+# parity only if its answers are independent of the true class.
 
 # %% [markdown] tags=["proof"]
 # <details><summary>Show proof</summary>

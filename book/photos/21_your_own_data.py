@@ -18,8 +18,9 @@
 # validation group has only thirty examples.
 #
 # You need chapters [4](../seeing/04_training_for_the_worst_group.ipynb),
-# [5](../seeing/05_choosing_a_model.ipynb) and [7](../patching/07_camel.ipynb). The code
-# takes about three minutes on two CPU cores, and downloads nothing.
+# [5](../seeing/05_choosing_a_model.ipynb), [7](../patching/07_camel.ipynb) and
+# [11](../transfer/11_finding_the_subgroups.ipynb). The code takes about three minutes
+# on two CPU cores, and downloads nothing.
 
 # %% tags=["set-up", "remove-cell"]
 # Installs modellens, if need be. A published copy has the address filled in.
@@ -267,7 +268,9 @@ claim("Among the plain nines, times that", impure / wrong.mean(), 5, 50)
 # for a large network. DFR fits it on validation data in equal groups. *Automatic
 # feature reweighting* (AFR) needs no subgroups for its fit: it weighs each example by
 # $e^{-\gamma p}$, where $p$ is the probability that the given model assigns to the true
-# class, because the examples with a low $p$ tend to be the minority.
+# class, because the examples with a low $p$ tend to be the minority. The hyperparameter
+# $\gamma$ sets how strongly they are favoured, and [chapter
+# 22](22_foundation_models.ipynb) writes the method out in full.
 
 # %%
 patched = ml.patch(
@@ -281,11 +284,14 @@ print(patched)
 # %% [markdown]
 # Read the `gain` column first. Balanced ERM, GroupDRO and CAMEL raise the worst test
 # group by tens of points, while the average hardly moves, which is why the average
-# could not reveal the problem. The notes under the table are worth reading too. One
-# warns that the model may have been trained on these images, which we know it was not.
-# Two more say that the minority groups are very small, and one example there is worth
-# more than three points. So the table ranks the good methods only roughly, and `patch`
-# says that it cannot tell several of them apart. How does it still choose one?
+# could not reveal the problem. Part of such a gain can come from further training
+# alone, so credit the subgroups only with a method's lead over the `erm` row.
+#
+# The notes under the table are worth reading too. One warns that the model may have
+# been trained on these images, which we know it was not. Two more say that the minority
+# groups are very small, and one example there is worth more than three points. So the
+# table ranks the good methods only roughly, and `patch` says that it cannot tell
+# several of them apart. How does it still choose one?
 #
 # ## Choosing on thirty examples
 #
@@ -410,8 +416,8 @@ claim("Their loss, over the refitted layers'", ratio, 0.15, 0.7)
 # about level with each other. On validation accuracy they led the refitted last layers
 # by only a few examples, which chance could explain. Their loss was half as large or
 # less, so the same examples gave a much clearer answer, and the recommended model is as
-# good as any. The loss is still an estimate, and does not order the weaker rows
-# correctly.
+# good as any. The loss is still an estimate from some thirty examples, so small
+# differences in it, such as those among the best three, mean little.
 #
 # Plain augmentation does as well as CAMEL here, and so does mere balancing. With some
 # ninety training examples in each minority group and so simple a stamp, reweighting has

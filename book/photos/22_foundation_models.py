@@ -73,9 +73,9 @@ warnings.simplefilter("ignore", ml.ReportWarning)
 # SigLIP, like the earlier CLIP, has two encoders. One takes an image to a unit vector
 # $u$, and the other a text to a unit vector $v$. It was trained on pairs of an image
 # and its caption from the web. For every image $i$ and every text $j$ in a batch, it
-# must say whether they belong together, from their dot product alone. With $m_{ij} =
-# +1$ if they do and $-1$ if not, and a learned scale $t$ and offset $b$, its loss is
-# that of logistic regression:
+# must say whether they belong together, from their dot product alone. With
+# $m_{ij} = +1$ if they do and $-1$ if not, and a learned scale $t$ and offset $b$, its
+# loss is that of logistic regression, in which $\sigma$ is the sigmoid:
 #
 # $$
 # L = -\sum_{i,\,j} \log \sigma\big( m_{ij} \, (t \, u_i \cdot v_j + b) \big).
@@ -280,21 +280,24 @@ claim(
 )
 
 # %% [markdown]
-# The place now moves the score much less, and the worst group rises, with no training
-# and no labelled image. But the classes still overlap widely. Removing the wrong
-# evidence does not supply the right evidence, and "landbird" is a rare word that says
-# little about what such a bird looks like.
+# The place now moves the score much less, and the worst group rises with no training at
+# all. Labelled images served only to choose the list of places. But the classes still
+# overlap widely. Removing the wrong evidence does not supply the right evidence, and
+# "landbird" is a rare word that says little about what such a bird looks like.
 #
 # ## Refitting the last layer, without subgroup labels
 #
-# Labelled images can supply it. A head that is fitted to them by ERM, a *linear probe*,
-# learns the training set's own correlation on top of the model's. DFR avoided that by
-# balancing the groups, which needs subgroup labels.
+# Labelled images can supply it. A linear head that is fitted to them by ERM is called a
+# *linear probe*, like the probes of chapter 3, although this one predicts the class and
+# not the subgroup. It learns the training set's own correlation on top of the model's.
+# DFR avoided that by balancing the groups, which needs subgroup labels.
 #
 # **Automatic feature reweighting (AFR)** gets its weights from the model instead. If
 # the present head gives an example's true class a low probability $p_i$, the example
-# probably contradicts the shortcut. So AFR weights it up, divides by the size $n_y$ of
-# its class, and refits the head with a penalty on moving from its start $W_0$:
+# probably contradicts the shortcut. So AFR gives it more weight, the more so the larger
+# the hyperparameter $\gamma$ is, and divides by the size $n_y$ of its class to balance
+# the classes. It then refits the head's matrix $W$ by the weighted cross-entropy
+# $\ell$, with a penalty on moving from its start $W_0$:
 #
 # $$
 # \min_W \; \sum_i w_i \, \ell(W u_i,\ y_i) + \lambda \lVert W - W_0 \rVert^2,
@@ -392,10 +395,10 @@ claim(
 
 # %% [markdown]
 # Any refitted head beats the zero-shot one, and balancing the true groups does best.
-# The projection matches its worst group with no labels at all, though at a far lower
-# mean. **AFR, however, does no better than a plain probe here.** When a method
-# disappoints, check its assumption. AFR assumes that the first head's mistakes are the
-# minority groups, and we have the labels to see where its weight really went.
+# The projection matches its worst group without any training, though its mean over the
+# groups is far lower. **AFR, however, does no better than a plain probe here.** When a
+# method disappoints, check its assumption. AFR assumes that the first head's mistakes
+# are the minority groups, and we have the labels to see where its weight really went.
 
 # %% tags=["hide-input"]
 weights = {
@@ -413,10 +416,10 @@ claim("Most weight goes to a majority group", shares.iloc[3, 1], 0.5, 0.75)
 # %% [markdown]
 # Most of the weight, shown here for $\gamma = 4$, lands on waterbirds *on water*. The
 # zero-shot head misses a quarter of those, for reasons that have nothing to do with the
-# place, and they outnumber the minority many times over. AFR's authors start from a
-# network that was fine-tuned on the task, whose remaining mistakes are mostly the
-# minority's, and they have thousands of examples to refit on. A method that follows
-# errors is only as good as the model that makes them.
+# place, and the group is so large that these mistakes far outnumber the waterbirds on
+# land. AFR's authors start from a network that was fine-tuned on the task, whose
+# remaining mistakes are mostly the minority's, and they have thousands of examples to
+# refit on. A method that follows errors is only as good as the model that makes them.
 #
 # ## What diffusion models add
 #
