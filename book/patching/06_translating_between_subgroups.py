@@ -208,7 +208,7 @@ figure.legend(*entries, loc="outside upper center", ncols=3, frameon=False)
 ml.plots.show(
     figure,
     alt="A GAN learns a distribution with two modes. The generated samples move "
-    "to where the discriminator is high, until it is near a half everywhere.",
+    "to where the discriminator is high, until it is near a half on the data.",
 )
 
 # %% tags=["nbval-check-output"]
@@ -459,7 +459,9 @@ a, b = digits.counterparts[:].unbind(1)  # the same digits, clean and marked
 rows = {"real zigzag": b[:10], "removed": to_clean(b[:10])}
 rows |= {"real clean": a[10:20], "added": to_marked(a[10:20])}
 change = (rows["added"] - rows["real clean"]).clamp(min=0)
-rows["what was added,\nmade brighter"] = change / change.max()
+rows["what was added,\nmade brighter"] = (change / (3 * change.std())).clamp(
+    max=1
+)
 ml.plots.show(
     ml.plots.image_rows(rows),
     alt="The CycleGAN removes zigzags well. But it draws no zigzag, and adds "

@@ -89,13 +89,23 @@ ml.plots.show(
 #
 # A few thousand photographs are too few to learn what a bird is. So we start from a
 # **backbone**: a network that was trained on millions of other images, without its last
-# layer. The papers *fine-tune* theirs, which needs a GPU. We **freeze** ours, and train
-# only a small **head** on its features. A frozen backbone gives the same features every
-# time, so `fit` computes them once, and a method then trains in seconds.
+# layer. The papers take *ResNet-50*, a deep convolutional network that was trained to
+# name the objects in ImageNet, and **fine-tune** it, which means training its own
+# weights further. We **freeze** our backbone, and train only a small **head** on its
+# features. A frozen backbone gives the same features every time, so `fit` computes them
+# once, and a method then trains in seconds.
 #
-# Every method had the same choice of three heads: a linear layer, a hidden layer of 256
-# units, and attention over the image's patches. Its recipe has the head and the weight
-# decay that did best for it on validation data.
+# Ours is **DINOv2**, which learned without labels, by matching different crops of the
+# same image. It is a *vision transformer*. It cuts an image into a grid of square
+# patches, and keeps a vector for each, called its **token**. Every layer updates each
+# token with a weighted mean of the others, whose weights it computes from the tokens
+# themselves. That operation is called *attention*. One extra vector, the **class
+# token**, gathers a summary of the whole image in the same way, and is what a head
+# usually reads.
+#
+# Every method had the same choice of heads: a linear layer, a hidden layer of 256
+# units, and one that also attends to the patches' tokens. Its recipe has the head and
+# the weight decay that did best for it on validation data.
 #
 # Every method also gets a **decision threshold**. A classifier normally says
 # "waterbird" when that logit is the higher one. But waterbirds are the harder class, so
@@ -134,8 +144,7 @@ ml.plots.show(
 # we had a **mask**, which is 1 on the bird and 0 elsewhere, we could paste the bird on
 # any scene. The **background swap** finds one without annotations:
 #
-# 1. Cut each image into 12 by 12 patches, and take DINOv2's features for each patch,
-#    which are called its *token*.
+# 1. Take DINOv2's token for each patch, in a grid of 12 rows and 12 columns.
 # 2. Guess that central patches are foreground, and that the border is background. This
 #    is often wrong, but it is right on average.
 # 3. Fit a linear regression to that guess. It sees features and not positions, so it

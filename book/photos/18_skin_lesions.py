@@ -208,7 +208,10 @@ shown = ["sensitivity", "pasted", "lost", "pasted_specificity", "plain_auroc"]
 # %% tags=["nbval-check-output"]
 ours = caught(runs["erm"].model, pasted).float().mean()
 claim(
-    "Our probe equals the package's", ours - table["pasted"]["erm"], -1e-6, 1e-6
+    "Our stress test equals the package's",
+    ours - table["pasted"]["erm"],
+    -1e-6,
+    1e-6,
 )
 claim("ERM's sensitivity", table["sensitivity"]["erm"], 0.5, 0.7)
 claim("What it loses to a patch", table["lost"]["erm"], 0.04, 0.2)
@@ -320,7 +323,11 @@ ml.plots.show(
     alt="Six malignant lesions with a pasted patch, and three models' maps of each.",
 )
 
-# %% tags=["nbval-check-output"]
+# %% [markdown]
+# Such maps are hard to compare by eye, so we also measure the share of each that falls
+# on the patch, over 32 of the real test cancers.
+
+# %% tags=["hide-input"]
 probed = pasted[:32]
 maps = grad_cams(probed)
 on_patch = (probed.x[:] - malignant.x[:32]).abs().amax(1) > 0.02
@@ -328,6 +335,10 @@ looks = {
     name: (heat * on_patch).sum() / heat.sum() for name, heat in maps.items()
 }
 area = on_patch.float().mean()
+shares = pd.Series({"area of the patch": area, **looks}).map(float)
+(100 * shares).round(1).to_frame("%")
+
+# %% tags=["nbval-check-output"]
 claim("Every map favours the patch", min(looks.values()) / area, 1.5, 3)
 claim(
     "That of balancing does most", looks["balanced"] - looks["erm"], 0.05, 0.3
@@ -340,8 +351,7 @@ claim(
 )
 
 # %% [markdown]
-# Such maps are hard to compare by eye, so we also measured the share of each that falls
-# on the patch, over 32 of the real test cancers. Every model gives the patch more than
+# Every model gives the patch more than
 # its share of the area, and the balanced model gives it most, as the stress test led us
 # to expect. Yet CAMEL's maps favour it as much as ERM's do. Each map is scaled to its
 # own maximum, so even a faint reliance can light the patch up. A map shows *where* the

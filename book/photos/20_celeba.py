@@ -99,11 +99,13 @@ ml.plots.show(
 # As in [chapter 17](17_waterbirds.ipynb), we train only a head on a frozen backbone.
 # Here the head is linear, and the backbone is ResNet-18, a small pretrained
 # convolutional network. CAMEL gets a small CycleGAN for each class, between the two
-# gender labels. Watch the two rare groups, and the length of their intervals.
+# gender labels, and `erm-cyclegan` is plain augmentation with the same copies. Watch
+# the two rare groups, and the length of their intervals.
 
 # %%
 translator = book["camel"].translator.fit(task.train, **common)
-names = ["erm", "balanced", "group-dro", "dfr", "camel"]
+book["erm-cyclegan"] = book["erm-cyclegan"].vary(translator=translator)
+names = ["erm", "balanced", "group-dro", "dfr", "erm-cyclegan", "camel"]
 runs = {name: book[name].fit(task, **common) for name in names}
 reports = {
     name: ml.evaluate(run.model, task.test, device=device)

@@ -624,7 +624,7 @@ def balancing_weights(group):
 @ml.notebook.solution
 def balancing_weights(group):
     """Return a weight for each entry of a tensor of group codes."""
-    # Half of the batches hold no minority example, and one rules each of the rest.
+    # Half of the batches have no minority example. In the rest, one dominates.
     weights = 1 / group.bincount()[group]
     return weights / weights.mean()
 

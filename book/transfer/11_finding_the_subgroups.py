@@ -257,6 +257,7 @@ ml.plots.show(
 # %% tags=["nbval-check-output"]
 precision, recall = grades["precision, %"], grades["recall, %"]
 claim("Two clusters hide the zigzags", precision["2 clusters"], 0, 25)
+claim("A number in between can do well", recall["8 clusters"], 45, 100)
 claim("Thirty-two isolate them", precision["32 clusters"], 65, 100)
 claim("But hold only a part of them", recall["32 clusters"], 15, 65)
 claim(

@@ -421,7 +421,7 @@ claim("Stored: a warm start helps", -cost["warm start"], 1, 3)
 # Those are photographs of birds, whose spurious feature is a background of land or
 # water. They make two tasks, and each can be the other's source: 3,798 *seabird*
 # images, or 946 of *waterfowl*. These **stored** runs allow the source's classifiers
-# ever more steps. In the rows marked "accuracy" they train for that fixed number of
+# ever more steps. In the rows marked "fixed" they train for that fixed number of
 # steps, and the last checkpoint is kept. In those marked "gap", the rule chooses a
 # length up to that limit. The V-measure compares the clusters with the true
 # backgrounds. Look at how much each row varies, and at which rule is ahead.
@@ -430,7 +430,8 @@ claim("Stored: a warm start helps", -cost["warm start"], 1, 3)
 birds = stored("bird-stopping")
 birds["source"] = birds["dataset"].str.split("-").str[1]
 by_limit = birds.pivot_table("v_measure", ["source", "stopping"], "limit")
-by_limit.round(2).rename_axis(columns="most steps")
+shown = by_limit.rename(index={"accuracy": "fixed"})
+shown.round(2).rename_axis(columns="most steps")
 
 # %% tags=["nbval-check-output"]
 spread = (by_limit.max(axis=1) - by_limit.min(axis=1)).unstack()
@@ -502,6 +503,8 @@ picked = scores["test"][scores[rules].idxmax()].to_numpy()
 claim("The worst inferred group follows the test", link[rules[0]], 0.7, 1)
 claim("Its pick is near the best", scores["test"].max() - picked[0], 0, 8)
 claim("The average's pick is far worse", picked[0] - picked[1], 40, 65)
+own = scores[: 2 * len(scores) // 3].corr()["test"]  # without ERM's checkpoints
+claim("Among TOFU's own, the average follows it too", own["average"], 0.3, 1)
 
 # %% [markdown]
 # The worst inferred group picks a good checkpoint, but it cannot rank poor ones. Its

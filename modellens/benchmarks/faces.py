@@ -49,7 +49,7 @@ TRANSFER_WINNERS: Changes = {
 def quick(task: Task) -> Recipes:
     """Return the winners of "face-tuning"."""
     untuned = photos.untuned(photos.RESNET, {"camel": photos.small_cyclegan()})
-    recipes = varied(untuned, WINNERS)
+    recipes = varied(photos.with_augmentation(untuned, "camel"), WINNERS)
     return recipes | {"camel-cyclegan": recipes["camel"]}
 
 
@@ -57,6 +57,7 @@ def paper(task: Task) -> Recipes:
     """Return the recipes of Goel et al."""
     cyclegan = photos.published_cyclegan(steps=250_000, batch_size=16)
     recipes = photos.published(task, {"camel": cyclegan}, PUBLISHED, epochs=50)
+    recipes = photos.with_augmentation(recipes, "camel")
     return recipes | {"camel-cyclegan": recipes["camel"]}
 
 
@@ -77,7 +78,7 @@ TRANSFER = photos.transfer_family(with_sources)
 
 def main_table(profile: Profile) -> Iterator[Trial]:
     """CAMEL's Table 2 on CelebA-Undersampled."""
-    names = ("erm", "balanced", "group-dro", "dfr", "camel")
+    names = ("erm", "balanced", "group-dro", "dfr", "erm-cyclegan", "camel")
     return FAMILY.trials(data.celeba(profile=profile), names)
 
 

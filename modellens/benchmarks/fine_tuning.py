@@ -26,7 +26,7 @@ from modellens.benchmarks.base import (
     varied,
 )
 from modellens.data import GroupedData, Task
-from modellens.methods import Augmented, GroupDRO
+from modellens.methods import GroupDRO
 from modellens.metrics import logits
 from modellens.training import Settings
 from modellens.translate import CycleGAN, Distortions, GANSettings, Pairing
@@ -74,20 +74,12 @@ def on_cpu(task: Task) -> Recipes:
     """Return the winners of "resnet-tuning"."""
     translators = {"camel-cyclegan": cyclegan(), "camel-swap": birds.swap()}
     recipes = varied(photos.untuned(NETWORK, translators, SETTINGS), COEFFICIENTS)
-    return varied(_with_augmentation(recipes), WINNERS)
+    return varied(photos.with_augmentation(recipes, "camel-cyclegan"), WINNERS)
 
 
 def paper(task: Task) -> Recipes:
     """Return the recipes of Goel et al."""
-    return _with_augmentation(birds.paper(task))
-
-
-def _with_augmentation(recipes: Recipes) -> Recipes:
-    """Add plain augmentation with the CycleGAN's copies."""
-    translator = recipes["camel-cyclegan"].translator
-    assert translator is not None
-    augmented = recipes["erm"].vary(method=Augmented(translator, by_group=True))
-    return recipes | {"erm-cyclegan": augmented}
+    return photos.with_augmentation(birds.paper(task), "camel-cyclegan")
 
 
 FAMILY = Family({"quick": on_cpu, "paper": paper})

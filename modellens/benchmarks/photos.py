@@ -8,14 +8,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import product
-from typing import Any
+from typing import Any, cast
 
 from modellens._recipe import Recipe
 from modellens.benchmarks import transfer
 from modellens.benchmarks.base import Changes, Recipes, Trial, regularised, varied
 from modellens.benchmarks.transfer import HIGH_DECAY, LOW_DECAY, Network
 from modellens.data import Task
-from modellens.methods import CAMEL, DFR, ERM, Balanced, GroupDRO, Method
+from modellens.methods import CAMEL, DFR, ERM, Augmented, Balanced, GroupDRO, Method
 from modellens.models import pretrained
 from modellens.training import Settings
 from modellens.translate import CycleGAN, GANSettings, Translator
@@ -68,6 +68,12 @@ def published(
     recipes["balanced"] = replace(recipes["group-dro"], method=Balanced())
     recipes["dfr"] = replace(recipes["erm"], method=DFR())
     return recipes
+
+
+def with_augmentation(recipes: Recipes, camel: str) -> Recipes:
+    """Add the control of a CAMEL with a CycleGAN: plain augmentation by its copies."""
+    method = Augmented(cast(CAMEL, recipes[camel].method).translator, by_group=True)
+    return recipes | {"erm-cyclegan": recipes["erm"].vary(method=method)}
 
 
 def small_cyclegan(*, per_class: bool = True) -> CycleGAN:
