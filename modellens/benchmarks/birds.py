@@ -17,7 +17,7 @@ from modellens._names import Profile
 from modellens._recipe import Recipe
 from modellens._runtime import Device
 from modellens.benchmarks import photos
-from modellens.benchmarks.base import Changes, Family, Recipes, Study, Trial
+from modellens.benchmarks.base import Changes, Family, Recipes, Study, Trial, varied
 from modellens.data import GroupedData, Task
 from modellens.data.birds import MISLABELLED, with_minority
 from modellens.methods import Augmented, ByBackground
@@ -62,7 +62,19 @@ WINNERS: dict[str, Changes] = {
         "erm-swap": {"head": "hidden", "by_group": True},
         "camel-swap": {"head": "hidden", "weight": 20.0},
     },
-    "dinov2-base": {name: {} for name in COEFFICIENTS},
+    "dinov2-base": {
+        "erm": {"head": "hidden", "weight_decay": 10.0},
+        "balanced": {"weight_decay": 10.0},
+        "group-dro": {
+            "head": "hidden",
+            "weight_decay": 10.0,
+            "steps": 1200,
+            "adjustment": 4.0,
+        },
+        "dfr": {"head": "hidden"},
+        "erm-swap": {"weight_decay": 10.0, "by_group": True},
+        "camel-swap": {"head": "hidden", "weight_decay": 10.0, "steps": 1200},
+    },
 }
 PUBLISHED: Changes = {
     "erm": {"lr": 1e-3, "weight_decay": 1e-3},
@@ -83,7 +95,9 @@ def frozen(task: Task, backbone: str) -> Recipes:
     camel, cyclegan = recipes["camel-swap"], photos.small_cyclegan(per_class=False)
     recipes["camel-cyclegan"] = camel.vary(translator=cyclegan)
     recipes["camel-counterparts"] = camel.vary(translator=Counterparts())
-    return _with_clusters(recipes | {"camel": camel})
+    recipes = _with_clusters(recipes | {"camel": camel})
+    # A swap that is fitted on clusters makes new copies, and this halves their cost.
+    return varied(recipes, {"background-camel": {"keep_own": True}})
 
 
 def swap() -> BackgroundSwap:

@@ -46,16 +46,22 @@ GAN_SETTINGS = GANSettings(
     shift=8,
     size=96,
 )
-METHODS = "erm", "group-dro", "erm-cyclegan", "camel-cyclegan", "camel-swap"
+TUNED = "erm", "group-dro", "erm-cyclegan", "camel-cyclegan", "camel-swap"
 #: The coefficients that won "bird-tuning", which are not searched again.
 COEFFICIENTS: Changes = {
     "group-dro": {"adjustment": 4.0},
     "camel-cyclegan": {"weight": 20.0},
     "camel-swap": {"weight": 20.0},
 }
-RATES = 1e-4, 5e-4
-#: The rates that won "resnet-tuning", where they are not the first.
-WINNERS: Changes = {}
+RATES = [{"lr": lr, "weight_decay": 0.05} for lr in (1e-4, 5e-4)]
+#: GroupDRO works only if it is kept from memorising, so it also tries strong decay.
+DECAYS = [{"lr": 5e-4, "weight_decay": decay} for decay in (30.0, 100.0, 200.0)]
+#: The settings that won "resnet-tuning", where they are not the first.
+WINNERS: Changes = {
+    "group-dro": {"lr": 5e-4, "weight_decay": 100.0},
+    "camel-cyclegan": {"lr": 5e-4},
+    "camel-swap": {"lr": 5e-4},
+}
 
 
 class SharedCycleGAN(CycleGAN):
@@ -87,14 +93,16 @@ FAMILY = Family({"quick": on_cpu, "paper": paper})
 
 def main_table(profile: Profile) -> Iterator[Trial]:
     """CAMEL's Table 2 on birds, with a CycleGAN and a fine-tuned ResNet-50."""
-    return FAMILY.trials(data.waterbirds(profile=profile), METHODS)
+    names = "erm", "dfr", *TUNED[1:]
+    return FAMILY.trials(data.waterbirds(profile=profile), names)
 
 
 def tuning(profile: Profile) -> Iterator[Trial]:
-    """Try two learning rates for each method that fine-tunes on birds."""
-    for trial in main_table(profile):
-        for rate in regularised(trial.recipe, *({"lr": lr} for lr in RATES)):
-            yield replace(trial, recipe=trial.recipe.vary(**rate), notes=rate)
+    """Search each method's learning rate, for fine-tuning on birds."""
+    for trial in FAMILY.trials(data.waterbirds(profile=profile), TUNED):
+        tried = RATES + DECAYS * (trial.method == "group-dro")
+        for own in regularised(trial.recipe, *tried):
+            yield replace(trial, recipe=trial.recipe.vary(**own), notes=own)
 
 
 def ablations(profile: Profile) -> Iterator[Trial]:
