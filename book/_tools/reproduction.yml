@@ -16,9 +16,9 @@ camel:
         methods: {ERM: erm, GDRO: group-dro, CAMEL: camel-swap}
         variant: frozen DINOv2, and the swap as translator
       - dataset: Waterbirds
-        what: Waterbirds, with a CycleGAN
-        study: waterbirds
-        methods: {CAMEL: camel-cyclegan}
+        what: Waterbirds, with a CycleGAN and ResNet-50
+        study: bird-resnet
+        variant: a narrow CycleGAN, and the last stage alone
       - dataset: CelebA-Undersampled
         study: celeba
         methods: {ERM: erm, GDRO: group-dro, CAMEL: camel}
@@ -35,6 +35,7 @@ camel:
     theirs: &by_weight setting == 'lambda=$weight' and metric == 'robust_acc' and method == '{}'
     study: bird-ablations
     ours: &by_copies weight == 4 * $weight and form == 'camel' and translator == '{}'
+    variant: a head on frozen ResNet-18
     methods:
       subgroup_pairing: pairing
       heuristic_augmentation: distortions
@@ -93,13 +94,14 @@ camel:
 
   - item: Figure 4, left
     finding: GroupDRO overfits a rare group, and CAMEL less
-    ours: The same
+    ours: The same, under one head on frozen DINOv2. With ResNet-50 on the whole benchmark, weight decay prevents it
     data: sample
     chapter: 17
 
   - item: Figure 4, right
     what: Worst group by the loss's form, at λ = 5
     finding: The other forms lose up to 2.5 points
+    variant: a head on frozen ResNet-18
     study: bird-ablations
     ours: translator == 'cyclegan' and weight == 20 and form == '{}'
     methods: {CAMEL: camel, JS: js, KL: kl}

@@ -139,16 +139,15 @@ def waterbirds() -> Rows:
     columns = {
         "Worst group": (main, "worst"),
         "Mean over groups": (main, "balanced"),
-        "Worst, without three mislabelled species": (main, "worst_well_labelled"),
         "Worst, with no minority example": (none.query("minority == 0"), "worst"),
         "Worst, on the `quick` subset": (ml.results.load("bird-subset"), "worst"),
     }
     return by_method(main["method"].unique(), columns)
 
 
-def bird_clusters() -> Rows:
-    """The same benchmark with no subgroup label."""
-    runs = ml.results.load("bird-clusters")
+def worst_and_mean(study: str) -> Rows:
+    """A study's worst group, and its mean over groups."""
+    runs = ml.results.load(study)
     columns = {"Worst group": (runs, "worst"), "Mean over groups": (runs, "balanced")}
     return by_method(runs["method"].unique(), columns)
 
@@ -162,7 +161,8 @@ def photographs() -> Rows:
         "Cancers caught": (lesions, "sensitivity"),
         "With a patch": (lesions, "pasted"),
     }
-    return by_method(lesions["method"].unique(), columns)
+    names = pd.concat([lesions["method"], columns["Faces"][0]["method"]])
+    return by_method(names.unique(), columns)
 
 
 def hidden_attributes() -> Rows:
@@ -220,7 +220,7 @@ def highlights() -> Rows:
     def row(task: str, runs: pd.DataFrame, figure: str, best: str) -> dict[str, str]:
         scores = {name: with_spread(v) for name, v in runs.groupby("method")[figure]}
         means = runs.groupby("method")[figure].mean() * (-1 if figure == "lost" else 1)
-        rival = means[["balanced", "group-dro", "dfr"]].idxmax()
+        rival = means.filter(["balanced", "group-dro", "dfr"]).idxmax()
         names = {"worst": "worst group", "lost": "sensitivity lost to it"}
         return {
             "Task": task,
@@ -234,6 +234,7 @@ def highlights() -> Rows:
     return [
         row("Waterbirds", load("waterbirds"), "worst", "camel-swap"),
         row("The same, with no minority example", no_minority, "worst", "camel-swap"),
+        row("Waterbirds, on ResNet-50", load("bird-resnet"), "worst", "camel-cyclegan"),
         row("Skin cancers beside a real patch", lesions, "lost", "camel-region"),
     ]
 
@@ -299,10 +300,9 @@ def explorer() -> str:
 
 
 TABLES: dict[str, Callable[..., Rows]] = {
-    **{
-        each.__name__: each
-        for each in (highlights, groups, transfer, waterbirds, bird_clusters)
-    },
+    **{each.__name__: each for each in (highlights, groups, transfer, waterbirds)},
+    "bird_clusters": partial(worst_and_mean, "bird-clusters"),
+    "bird_resnet": partial(worst_and_mean, "bird-resnet"),
     **{each.__name__: each for each in (photographs, real_patches, studies)},
     "hardware": hardware,
     "hidden_attributes": hidden_attributes,

@@ -139,10 +139,11 @@ ml.plots.show(
 # ## Moving a bird
 #
 # The paper's translator is a CycleGAN. One that trains in minutes on a CPU learns only
-# that land is green and water blue, and tints the picture accordingly. So we use a
-# **variant** of our own, built on what we know: the subgroup is *behind* the object. If
-# we had a **mask**, which is 1 on the bird and 0 elsewhere, we could paste the bird on
-# any scene. The **background swap** finds one without annotations:
+# that land is green and water blue, and tints the picture accordingly. We return to a
+# better one later, and begin with a **variant** of our own, built on what we know: the
+# subgroup is *behind* the object. If we had a **mask**, which is 1 on the bird and 0
+# elsewhere, we could paste the bird on any scene. The **background swap** finds one
+# without annotations:
 #
 # 1. Take DINOv2's token for each patch, in a grid of 12 rows and 12 columns.
 # 2. Guess that central patches are foreground, and that the border is background. This
@@ -236,7 +237,8 @@ claim("CAMEL's average, over the best baseline's", gain, 0.005, 0.06)
 # %% [markdown]
 # A test group of 520 birds gives an accuracy to within about 2.5 points, so one run on
 # the subset cannot rank methods this close. Here are **stored** runs on the whole
-# benchmark, with three seeds. The seeds share one set of copies. A cross marks the
+# benchmark, with three seeds that share one set of copies. They have the larger
+# DINOv2-base at 224 pixels, on which every method was tuned afresh. A cross marks the
 # paper's figure for a fine-tuned ResNet-50, where CAMEL has a CycleGAN.
 
 
@@ -255,32 +257,33 @@ names = {"ERM": "erm", "GDRO": "group-dro", "CAMEL": "camel-swap"}
 paper = (published.set_index("method")["value"] / 100).rename(names).to_dict()
 ml.plots.show(
     ml.plots.seeds(study, paper=paper),
-    alt="The worst group of six methods over three seeds. ERM is far behind. The two "
-    "methods that use the swap's copies are highest.",
+    alt="The worst group of six methods over three seeds. ERM is far behind. CAMEL "
+    "is highest, a little above GroupDRO.",
 )
 
 # %% tags=["hide-input"]
-ml.results.summarise(
-    study, ["worst", "balanced", "worst_well_labelled"], by=["method"]
-)
+names = {"worst": "worst group", "balanced": "mean over groups"}
+ml.results.summarise(study, list(names), by=["method"]).rename(columns=names)
 
 # %% tags=["nbval-check-output"]
 mean = study.groupby("method").mean(numeric_only=True)
 lead = mean.loc["camel-swap"] - mean.loc[baselines].max()
 by_loss = mean.loc["camel-swap"] - mean.loc["erm-swap"]
-claim("Stored: CAMEL's worst group", mean.loc["camel-swap", "worst"], 0.9, 0.93)
-claim("Stored: its lead over the best baseline", lead["worst"], 0.01, 0.03)
-claim("Stored: and in the mean over groups", lead["balanced"], 0.015, 0.05)
-claim("Stored: its lead over plain augmentation", by_loss["worst"], 0.01, 0.04)
-claim("Stored: and in the mean over groups", by_loss["balanced"], -0.01, 0.01)
+small = stored("bird-subset").groupby("method")["worst"].mean()
+by_backbone = (mean["worst"] - small).min()
+claim(
+    "Stored: CAMEL's worst group", mean.loc["camel-swap", "worst"], 0.945, 0.96
+)
+claim("Stored: its lead over the best baseline", lead["worst"], 0.002, 0.01)
+claim("Stored: its lead over plain augmentation", by_loss["worst"], 0.01, 0.02)
+claim("Stored: every method gains on the subset", by_backbone, 0.04, 0.07)
 
 # %% [markdown]
-# CAMEL has the best worst group, about two points above GroupDRO and DFR, and above the
-# paper's 89.1. That beats a figure without reproducing it, because DINOv2 is a stronger
-# backbone than the paper's. The column `balanced` is the mean over the four groups.
-# There, plain augmentation gains as much as CAMEL does, so the copies are what makes
-# the model better overall. The consistency loss spreads that gain more evenly, which
-# lifts the worst group.
+# CAMEL has the best worst group, at 95%, but GroupDRO is within a point of it, which is
+# less than this test set can resolve. The larger backbone, with more training images,
+# has lifted every method by 4 points or more, and that exceeds what separates the best
+# of them. So these runs beat the paper's 89.1 without reproducing it. We try the
+# paper's own network [further down](#the-papers-own-method).
 #
 # ### Learning a rare group by heart
 #
@@ -332,10 +335,10 @@ claim("GroupDRO overfits it more", gap["group-dro"] - gap["camel-swap"], 0.1, 1)
 # %% [markdown]
 # GroupDRO sees the same few birds again and again, and a head with a hidden layer
 # learns them by heart. Once their loss is near zero, the group no longer pulls on the
-# model, whatever its weight. That is why validation chose a linear head under heavy
-# weight decay for GroupDRO: it has to be kept too weak to memorise. CAMEL's consistency
-# loss draws on *every* training bird, since each has a copy in the other place, so it
-# can afford the larger head.
+# model, whatever its weight. That is why, on this backbone, validation chose a linear
+# head under heavy weight decay for GroupDRO: it has to be kept too weak to memorise.
+# CAMEL's consistency loss draws on *every* training bird, since each has a copy in the
+# other place, so it can afford the larger head.
 #
 # ## With no minority examples
 #
@@ -358,8 +361,8 @@ ml.plots.show(
 )
 
 # %% [markdown]
-# The **stored** sweep goes from none to all 240 on the whole benchmark, with the same
-# recipes throughout. Look for the lines that stay level.
+# The **stored** sweep goes from none to all 240 on the whole benchmark, with
+# DINOv2-base and the same recipes throughout. Look for the lines that stay level.
 
 # %% tags=["hide-input"]
 sweep = stored("bird-minority")
@@ -373,16 +376,18 @@ ml.plots.show(
 none = sweep.query("minority == 0").groupby("method")["worst"].mean()
 claim("GroupDRO without them", without["group-dro"].worst, 0.3, 0.7)
 claim("CAMEL without them", without["camel-swap"].worst, 0.84, 0.94)
-claim("Stored: GroupDRO with none", none["group-dro"], 0.3, 0.5)
-claim("Stored: CAMEL with none", none["camel-swap"], 0.888, 0.91)
-claim("Stored: DFR with none", none["dfr"], 0.87, 0.92)
+claim("Stored: GroupDRO with none", none["group-dro"], 0.6, 0.7)
+claim("Stored: CAMEL with none", none["camel-swap"], 0.94, 0.95)
+claim("Stored: plain augmentation with none", none["erm-swap"], 0.91, 0.925)
+claim("Stored: DFR with none", none["dfr"], 0.89, 0.91)
 
 # %% [markdown]
-# Without minority examples GroupDRO is no better than a coin on its worst group, while
-# CAMEL loses under two points. This is where patching wins outright over reweighting.
-# DFR's line is level too, but for a different reason: it fits its head on the
-# validation split, which still has about 600 labelled minority birds. The other methods
-# take only one number from that split, the threshold.
+# Without minority examples GroupDRO loses about 30 points, while CAMEL loses under one.
+# This is where patching wins outright over reweighting. Plain augmentation stays nearly
+# level too, so the copies do most of this work, and the consistency loss adds the last
+# three points. DFR holds up for a different reason: it fits its head on the validation
+# split, which still has about 600 labelled minority birds. The other methods use that
+# split only to choose their hyperparameters and threshold.
 #
 # ## What the errors are made of
 #
@@ -399,12 +404,12 @@ errors = by_species.agg(errors="sum", images="size").sort_values("errors")[::-1]
 errors.head(6)
 
 # %% tags=["nbval-check-output"]
-mislabelled = errors.filter(regex="Towhee|Meadowlark|Pewee", axis=0).sum()
+mislabelled = errors.filter(ml.data.birds.MISLABELLED, axis=0).sum()
 share = mislabelled / errors.sum()
 claim("Three species' share of the waterbirds", share["images"], 0.05, 0.09)
 claim("And of the errors on them", share["errors"], 0.3, 0.9)
-well = mean.loc["camel-swap", "worst_well_labelled"]
-claim("Stored: CAMEL's worst group without them", well, 0.93, 0.97)
+on_land = mean.loc["camel-swap", "accuracy waterbird/land"]
+claim("Stored: DINOv2-base passes that ceiling", on_land, 0.95, 0.97)
 
 # %% [markdown]
 # The Eastern Towhee, the Western Meadowlark and the Western Wood Pewee are land birds.
@@ -412,7 +417,9 @@ claim("Stored: CAMEL's worst group without them", well, 0.93, 0.97)
 # contain "tern". They are 7% of the waterbirds, and cause a far larger share of the
 # errors, so this is *label noise*. A model that knew what a waterbird is could reach
 # only about 93% on those groups. To score more, it must recognise these three species
-# and repeat the mistake. The column `worst_well_labelled` above leaves them out.
+# and repeat the mistake. The stored CAMEL gets 96% of the waterbirds on land right, so
+# part of what the larger backbone gains is the ability to learn the benchmark's wrong
+# labels.
 #
 # ## Without subgroup labels
 #
@@ -516,6 +523,72 @@ claim("The models hardly differ", on_bird.max() - on_bird.min(), 0, 0.08)
 # well describe the bird. Accuracy on the minority groups is the better evidence of what
 # a model relies on.
 #
+# ## The paper's own method
+#
+# So far we have replaced both of the paper's stages with something stronger. Does CAMEL
+# also work as published, with a CycleGAN and a fine-tuned ResNet-50? These **stored**
+# runs on the whole benchmark come as near to that as a CPU allows:
+#
+# | | The paper | Here |
+# |---|---|---|
+# | CycleGANs | One for each class, at 224 pixels | One narrow one for both, at 96 pixels |
+# | Their training | Up to 184,000 steps of 4 images | 12,000 steps of 2, with a tenth of the cycle weight |
+# | What is fine-tuned | All of ResNet-50, at 224 pixels | Its last stage, at 160 pixels |
+# | Its training | 500 epochs | 100 steps of 32 images, and a threshold |
+#
+# Trained for that long, our CycleGAN does more than tint. It paints foliage over water,
+# and wipes a forest's trunks into sky and horizon, but it leaves parts of most scenes
+# and blurs the bird. To tell a fault of the method from a fault of our budget, the last
+# row gives the same network the swap's copies instead.
+
+# %% tags=["hide-input"]
+tuned = stored("bird-resnet")
+paper["camel-cyclegan"] = paper.pop("camel-swap")
+ml.plots.show(
+    ml.plots.seeds(tuned, paper=paper),
+    alt="The worst group of a fine-tuned ResNet-50. CAMEL with a CycleGAN is well "
+    "above GroupDRO and plain augmentation, and level with DFR.",
+)
+
+# %% tags=["hide-input"]
+tuned = tuned.groupby("method", sort=False).mean(numeric_only=True)
+columns = {
+    "worst group, %": 100 * tuned["worst"],
+    "the paper's": 100 * pd.Series(paper),
+    "rare group's loss in training": tuned["rare_train_loss"],
+    "in validation": tuned["rare_val_loss"],
+}
+pd.DataFrame(columns, index=tuned.index).round(2)
+
+# %% tags=["nbval-check-output"]
+ahead = tuned["worst"]["camel-cyclegan"] - tuned["worst"]
+overfit = tuned["rare_val_loss"] - tuned["rare_train_loss"]
+claim(
+    "Stored: CAMEL with the CycleGAN",
+    tuned["worst"]["camel-cyclegan"],
+    0.85,
+    0.87,
+)
+claim("Stored: its lead over GroupDRO", ahead["group-dro"], 0.06, 0.09)
+claim("Stored: over plain augmentation", ahead["erm-cyclegan"], 0.11, 0.16)
+claim("Stored: it is level with DFR", ahead["dfr"], -0.015, 0.015)
+claim("Stored: the swap adds little", -ahead["camel-swap"], 0, 0.02)
+claim("Stored: plain augmentation memorises", overfit["erm-cyclegan"], 0.5, 0.8)
+claim("Stored: CAMEL does not", overfit["camel-cyclegan"], 0, 0.2)
+
+# %% [markdown]
+# The paper's finding holds. CAMEL is about 7 points ahead of GroupDRO, where the paper
+# has 5. Plain augmentation with the same copies is far behind, as in the paper's Table
+# 11, and the two losses on landbirds over water show why: it has learned that group by
+# heart. CAMEL's two losses stay close. So do GroupDRO's, but only because validation
+# chose a weight decay so strong that the network fits nothing well. DFR, which is newer
+# than the paper, is level with CAMEL, but it trains on the validation split to get
+# there.
+#
+# Our CAMEL is 3 points under the paper's, and the likely cause is the classifier's
+# budget. The swap's far better copies add only about a point, while GroupDRO, which
+# uses no copies at all, is further under its published figure than CAMEL is.
+#
 # ## Which copies, and which loss?
 #
 # The paper's Table 4 tries other copies, as [chapter
@@ -580,12 +653,14 @@ claim("Stored: our ERM's lead over the paper's", head_start.min(), 5, 10)
 
 # %% [markdown]
 # TOFU leads every rival in both directions, but only by about a point, because ERM on
-# DINOv2 is already far better than the paper's ERM on a ResNet-50. On waterfowl it is
-# level with the oracle and with the paper. On seabirds it is a point behind the oracle,
-# and 2.6 behind the paper. Its source there is the small waterfowl task, whose
-# classifiers make few mistakes to learn from, and [chapter
-# 14](../transfer/14_what_matters_in_tofu.ipynb) shows that the clusters suffer. The
-# seabirds also include the three mislabelled species, which hold back the oracle too.
+# DINOv2 is already far better than the paper's ERM on a ResNet-50. The paper's reuse
+# and multitask baselines gain 6 to 20 points on its ERM. Ours have no such room, and
+# reuse falls below ERM. On waterfowl TOFU is level with the oracle and with the paper.
+# On seabirds it is a point behind the oracle, and 2.6 behind the paper. Its source
+# there is the small waterfowl task, whose classifiers make few mistakes to learn from,
+# and [chapter 14](../transfer/14_what_matters_in_tofu.ipynb) shows that the clusters
+# suffer. The seabirds also include the three mislabelled species, which hold back the
+# oracle too.
 #
 # ## When it fails
 #
@@ -603,7 +678,8 @@ claim("Stored: our ERM's lead over the paper's", head_start.min(), 5, 10)
 #   trains in seconds.
 # - Reweighting can only repeat the minority examples, so it needs a model too weak to
 #   memorise them, and fails when there are none. Copies supply new ones.
-# - Most of the gain comes from the copies. Always put plain augmentation beside CAMEL.
+# - With realistic copies, plain augmentation comes close to CAMEL. With a CycleGAN's
+#   flawed ones, it is the consistency loss that makes them useful.
 # - Near the top of a benchmark, look at the errors before believing the last points.
 #
 # ## Check yourself

@@ -10,18 +10,15 @@ from functools import partial
 from itertools import product
 from typing import Any
 
-from torch import nn
 
 from modellens import data
 from modellens._names import Profile
 from modellens._recipe import Recipe
-from modellens._runtime import Device
 from modellens.benchmarks import photos
 from modellens.benchmarks.base import Changes, Family, Recipes, Study, Trial, varied
-from modellens.data import GroupedData, Task
-from modellens.data.birds import MISLABELLED, with_minority
+from modellens.data import Task
+from modellens.data.birds import with_minority
 from modellens.methods import Augmented, ByBackground
-from modellens.metrics import evaluate
 from modellens.translate import BackgroundSwap, Counterparts, CycleGAN, Translator
 
 #: The side at which each backbone sees an image.
@@ -198,18 +195,10 @@ def without_labels(profile: Profile) -> Iterator[Trial]:
     yield from FAMILY.trials(task, ["background-group-dro", "background-camel"])
 
 
-def well_labelled(
-    model: nn.Module, task: Task, split: GroupedData, device: Device
-) -> dict[str, float]:
-    """Score the worst group without the three land species labelled waterbirds."""
-    keep = [name not in MISLABELLED for name in split.attributes["species"]]
-    return {"worst_well_labelled": evaluate(model, split[keep], device=device).worst}
-
-
 STUDIES = {
     "bird-tuning": Study(tuning, seeds=(0,), split="val"),
-    "waterbirds": Study(main_table, measure=well_labelled),
+    "waterbirds": Study(main_table),
     "bird-subset": Study(subset_table),
-    "bird-minority": Study(fewer_minorities, measure=well_labelled),
+    "bird-minority": Study(fewer_minorities),
     "bird-clusters": Study(without_labels),
 }
