@@ -441,7 +441,7 @@ pd.crosstab(
 # %% [markdown]
 # The clusters can now stand in for the places everywhere: in the loss, in the swap's
 # scenes and in choosing the threshold. These **stored** runs on the whole benchmark do
-# that. ERM's threshold has only the classes to go by.
+# that, with DINOv2-base. ERM's threshold has only the classes to go by.
 
 # %% tags=["hide-input"]
 unlabelled = stored("bird-clusters")
@@ -456,12 +456,12 @@ agree = (
 )  # a cluster's number is arbitrary
 blind = unlabelled.groupby("method")["worst"].mean()
 claim("The least agreement in any group", agree.min(), 0.8, 1)
-claim("Stored: CAMEL on the clusters", blind["background-camel"], 0.9, 0.92)
-claim("Stored: GroupDRO on them", blind["background-group-dro"], 0.85, 0.87)
+claim("Stored: CAMEL on the clusters", blind["background-camel"], 0.945, 0.96)
+claim("Stored: GroupDRO on them", blind["background-group-dro"], 0.915, 0.93)
 
 # %% [markdown]
 # The clusters agree with the place for most birds of every group, and CAMEL does as
-# well on them as on the true labels. GroupDRO loses about three points. The likely
+# well on them as on the true labels. GroupDRO loses over two points. The likely
 # reason is that it leans on its two smallest groups, which is where the wrongly
 # clustered majority birds land. Be aware that these runs borrow their head and weight
 # decay from a search that did use the labels.
@@ -531,9 +531,10 @@ claim("The models hardly differ", on_bird.max() - on_bird.min(), 0, 0.08)
 #
 # | | The paper | Here |
 # |---|---|---|
-# | CycleGANs | One for each class, at 224 pixels | One narrow one for both, at 96 pixels |
-# | Their training | Up to 184,000 steps of 4 images | 12,000 steps of 2, with a tenth of the cycle weight |
-# | What is fine-tuned | All of ResNet-50, at 224 pixels | Its last stage, at 160 pixels |
+# | CycleGANs | One a class, at 224 pixels | One narrow one, at 96 pixels |
+# | Their training | Up to 184,000 steps of 4 images | 12,000 steps of 2 |
+# | Their cycle weight | 10 | 1, which allows larger changes |
+# | What is fine-tuned | All of ResNet-50, at 224 pixels | Its last stage, at 160 |
 # | Its training | 500 epochs | 100 steps of 32 images, and a threshold |
 #
 # Trained for that long, our CycleGAN does more than tint. It paints foliage over water,
@@ -570,7 +571,7 @@ claim(
     0.87,
 )
 claim("Stored: its lead over GroupDRO", ahead["group-dro"], 0.06, 0.09)
-claim("Stored: over plain augmentation", ahead["erm-cyclegan"], 0.11, 0.16)
+claim("Stored: over plain augmentation", ahead["erm-cyclegan"], 0.1, 0.13)
 claim("Stored: it is level with DFR", ahead["dfr"], -0.015, 0.015)
 claim("Stored: the swap adds little", -ahead["camel-swap"], 0, 0.02)
 claim("Stored: plain augmentation memorises", overfit["erm-cyclegan"], 0.5, 0.8)
@@ -593,29 +594,48 @@ claim("Stored: CAMEL does not", overfit["camel-cyclegan"], 0, 0.2)
 #
 # The paper's Table 4 tries other copies, as [chapter
 # 9](../patching/09_what_matters_in_camel.ipynb) did on digits. These runs are
-# **stored**, and come from a smaller **sample**, with a quarter of the species. They
-# have a linear head on a frozen ResNet-18, a small CycleGAN and no threshold, so
+# **stored**, on the whole benchmark, with the CycleGAN of the last section. A hundred
+# runs are too many to fine-tune, so they have a linear head on a frozen ResNet-18:
 # compare them only with each other. The paper's weights of 20, 50 and 200 are our 80,
 # 200 and 800. The last two columns replace the loss, as on the right of its Figure 4.
 
 # %% tags=["hide-input"]
 ablations = stored("bird-ablations")
+control = ablations.query("method == 'group-dro'")["worst"].mean()
+print(f"GroupDRO, with no copies: {100 * control:.1f}")
 grid = ablations.pivot_table(
     "worst", "translator", ["form", "weight"], sort=False
 )
 (100 * grid).round(1)
 
 # %% tags=["nbval-check-output"]
-usual = grid["camel"].max(axis=1)
-forms = grid.xs(20, axis=1, level="weight").loc["swap"]
-claim("Stored: swaps beat pairing", usual["swap"] - usual["pairing"], 0.08, 0.2)
-claim("Stored: the form matters little", forms.max() - forms.min(), 0, 0.04)
+by_weight = grid["camel"]
+harm = by_weight.loc["pairing", 5] - by_weight.loc["pairing", 800]
+others = grid.drop("pairing")
+forms = others.xs(20, axis=1, level="weight")
+spread = (forms.max(axis=1) - forms.min(axis=1)).max()
+claim("Stored: pairing harms as its weight grows", harm, 0.04, 0.07)
+claim(
+    "Stored: the best copies gain little",
+    others.max().max() - control,
+    0.01,
+    0.025,
+)
+claim(
+    "Stored: the worst of the others lose nothing",
+    others.min().min() - control,
+    -0.01,
+    0.01,
+)
+claim("Stored: the form matters little", spread, 0, 0.015)
 
 # %% [markdown]
-# As in the paper, pairing is the worst source of copies, and distortions break down at
-# the highest weight. The translators hold up better there. But at a moderate weight,
-# plain distortions are as good as either translator, and the paper's loss has no edge
-# over the other two forms.
+# As in the paper, pairing is the worst source of copies, and here it does more harm the
+# more weight it gets. The other four lie within about two points of each other and of
+# GroupDRO, where the paper's range from 53 to 91, and its loss has no edge over the
+# other two forms. This head is too weak to memorise the minority groups, so the copies
+# have little to prevent. Set this table beside the last one: the same CycleGAN that is
+# worth under two points here was worth seven to a network with room to overfit.
 #
 # ## TOFU between two bird tasks
 #

@@ -143,6 +143,8 @@ ml.results.summarise(study)
 # %% tags=["nbval-check-output"]
 gain = reports["group-dro"].worst - reports["erm"].worst
 worst = study.groupby("method")["worst"].mean()
+behind = worst["camel"] - worst["erm-cyclegan"]
+claim("Stored: plain augmentation is behind CAMEL", behind, 0.06, 0.12)
 claim("GroupDRO's gain on ERM's worst group", gain, 0.1, 0.55)
 claim(
     "Stored: CAMEL is level with it",
@@ -153,11 +155,11 @@ claim(
 
 # %% [markdown]
 # ERM fails on both rare groups, and most on blond men. Every method that uses the
-# groups repairs much of that, and they are too close to rank: the smallest test group
-# has 44 faces. The **stored** table above, with three seeds, agrees. CAMEL is level
-# with GroupDRO, where the paper has it ahead by under two points (83.9 against 82.2,
-# with a fine-tuned ResNet-50). Our CycleGAN is far too small to redraw a face, so its
-# copies have little to teach.
+# groups repairs much of that, and one run cannot rank them: the smallest test group has
+# 44 faces. In the **stored** table above, with three seeds, plain augmentation is the
+# weakest of them. CAMEL is level with GroupDRO, where the paper has it ahead by under
+# two points (83.9 against 82.2, with a fine-tuned ResNet-50). Our CycleGAN is far too
+# small to redraw a face, so its copies have little to teach.
 #
 # Think, too, about what this translator is asked to do. "The same person, as a man" has
 # no true answer. A generator can only learn what the faces with each label look like on

@@ -10,7 +10,6 @@ from functools import partial
 from itertools import product
 from typing import Any
 
-
 from modellens import data
 from modellens._names import Profile
 from modellens._recipe import Recipe

@@ -20,6 +20,7 @@ from modellens.metrics import by_attribute
 WINNERS: Changes = {
     "balanced": {"weight_decay": 40.0},
     "group-dro": {"weight_decay": 40.0, **photos.FAST_WEIGHTS},
+    "erm-cyclegan": {"weight_decay": 10.0},
     "camel": {"weight_decay": 40.0},
 }
 PUBLISHED: Changes = {
