@@ -283,7 +283,7 @@ claim("Stored: every method gains on the subset", by_backbone, 0.04, 0.07)
 # less than this test set can resolve. The larger backbone, with more training images,
 # has lifted every method by 4 points or more, and that exceeds what separates the best
 # of them. So these runs beat the paper's 89.1 without reproducing it. We try the
-# paper's own network [further down](#the-papers-own-method).
+# paper's own network further down.
 #
 # ### Learning a rare group by heart
 #

@@ -72,8 +72,9 @@ class SharedCycleGAN(CycleGAN):
 
 def cyclegan() -> CycleGAN:
     """Return a CycleGAN whose weak cycle loss lets it repaint the whole scene."""
-    weights = {"cycle": 1.0, "identity": 0.5}
-    return SharedCycleGAN(networks="residual", settings=GAN_SETTINGS, **weights)
+    return SharedCycleGAN(
+        networks="residual", cycle=1.0, identity=0.5, settings=GAN_SETTINGS
+    )
 
 
 def on_cpu(task: Task) -> Recipes:
