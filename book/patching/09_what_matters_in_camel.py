@@ -62,7 +62,12 @@ import torch
 import torch.nn.functional as F
 
 claim = ml.notebook.start(
-    globals(), profile="quick", dataset="mnist-correlation", correlation=0.996
+    globals(),
+    profile="quick",
+    dataset="mnist-correlation",
+    correlation=0.996,
+    copies="distortions",
+    weight=5.0,
 )
 ml.notebook.resume_from(checkpoints)
 strength = (
@@ -184,9 +189,8 @@ claim("CAMEL's worst group, from 20 examples", worst["camel"], 0.93, 0.99)
 claim("Without consistency it is far lower", behind["sgdro"], 0.15, 0.7)
 claim("Stronger decay does not make up for it", behind["group-dro"], 0.08, 0.5)
 claim("Plain augmentation is about level", behind["augmented"], -0.03, 0.03)
-if (copies, weight) == ("distortions", 5):
-    recovered = worst["variant"] - worst["sgdro"]
-    claim("Distortions recover much of it", recovered, 0.1, 0.6)
+recovered = worst["variant"] - worst["sgdro"]
+claim("Distortions recover much of it", recovered, 0.1, 0.6)
 
 # %% [markdown]
 # Without the consistency loss the worst group is far lower, and GroupDRO's stronger

@@ -75,6 +75,7 @@ def page(browser, request):
 def test_a_page_fits_and_has_no_broken_link_image_or_formula(page, path):
     page.goto(path)
     page.evaluate("window.MathJax?.startup?.promise")
+    page.evaluate("document.fonts.ready")  # MathJax's own, which set a formula's width
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
     page.evaluate(NEXT_FRAME)
     assert page.evaluate(CUT_OFF) == []
