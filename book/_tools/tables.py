@@ -156,12 +156,13 @@ def photographs() -> Rows:
     """The worst group on faces, and the probe of the lesions."""
     lesions, faces = map(ml.results.load, ("skin-lesions", "celeba"))
     lesions = lesions[lesions["selection"] == "worst-group"]
+    faces = faces.replace({"method": {"camel": "camel-cyclegan"}})
     columns = {
-        "Faces": (faces.replace({"method": {"camel": "camel-cyclegan"}}), "worst"),
+        "Faces": (faces, "worst"),
         "Cancers caught": (lesions, "sensitivity"),
         "With a patch": (lesions, "pasted"),
     }
-    names = pd.concat([lesions["method"], columns["Faces"][0]["method"]])
+    names = pd.concat([lesions["method"], faces["method"]])
     return by_method(names.unique(), columns)
 
 

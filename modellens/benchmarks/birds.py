@@ -18,7 +18,7 @@ from modellens.benchmarks.base import Changes, Family, Recipes, Study, Trial, va
 from modellens.data import Task
 from modellens.data.birds import with_minority
 from modellens.methods import Augmented, ByBackground
-from modellens.translate import BackgroundSwap, Counterparts, CycleGAN, Translator
+from modellens.translate import BackgroundSwap, Counterparts, Translator
 
 #: The side at which each backbone sees an image.
 BACKBONES = {"dinov2-small": 168, "dinov2-base": 224}
@@ -113,19 +113,15 @@ def paper(task: Task) -> Recipes:
     """Return the recipes of Goel et al., with the swap beside their CycleGAN."""
     translators: dict[str, Translator] = {
         "camel": BackgroundSwap(),
-        "camel-cyclegan": published_cyclegan(steps=184_000),
+        "camel-cyclegan": photos.published_cyclegan(
+            steps=184_000, batch_size=4, examples=4000, equal_domains=False
+        ),
         "camel-counterparts": Counterparts(),
     }
     recipes = photos.published(task, translators, PUBLISHED, epochs=500)
     augmented = recipes["erm"].vary(method=Augmented(translators["camel"]))
     further = {"camel-swap": recipes["camel"], "erm-swap": augmented}
     return _with_clusters(recipes | further)
-
-
-def published_cyclegan(**changes: Any) -> CycleGAN:
-    """Return the paper's CycleGAN for birds, which learns from every training image."""
-    every_image = {"examples": 4000, "equal_domains": False}
-    return photos.published_cyclegan(batch_size=4, **every_image, **changes)
 
 
 def _with_clusters(recipes: Recipes) -> Recipes:
