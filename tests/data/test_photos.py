@@ -100,7 +100,7 @@ def test_fewer_minority_birds_are_a_subset_and_only_training_loses_any(birds):
 def test_the_full_profile_is_the_benchmark_until_birds_are_dropped(aviary, monkeypatch):
     monkeypatch.setattr(birds, "COUNTS", dict.fromkeys(birds.COUNTS, [4] * 4))
     task = ml.data.waterbirds(profile="full")
-    assert (task.card.kind, task.test.x.shape) == ("benchmark", (16, 3, 168, 168))
+    assert (task.card.kind, task.test.x.shape) == ("benchmark", (16, 3, 224, 224))
     assert ml.data.waterbirds(minority=7, profile="full").card.kind == "sample"
 
 
