@@ -43,7 +43,7 @@ __all__ = [
 
 COLOURS = {
     "erm": "#D55E00",
-    "augmented": "#D55E00",
+    "augmented": "#7F4F24",
     "balanced": "#E69F00",
     "subg": "#999933",
     "group-dro": "#0072B2",

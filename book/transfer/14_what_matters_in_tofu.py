@@ -367,7 +367,8 @@ claim(
 # label conditioning" mixes the labels, and "batch means" is the paper's form of the
 # triplet loss. "1000 steps" trains the source's classifiers for exactly that long,
 # while "up to 1000 steps" lets the gap rule of chapter 12 choose. Compare each row with
-# the first.
+# the first. That is chapter 13's TOFU, run on another processor, whose different
+# rounding moves its mean by 0.4 points: read nothing into a difference of that size.
 
 # %% tags=["hide-input"]
 runs = stored("tofu-ablations")

@@ -39,7 +39,7 @@ profile = "quick"  # or "smoke", for a test; or "paper", for a GPU
 seed = 0
 device = "auto"
 checkpoints = None  # a folder, from which an interrupted run resumes
-rerun = False  # True repeats the stored three-seed study, in about 15 minutes
+rerun = False  # True repeats the stored three-seed study, in about 20 minutes
 
 # %%
 from dataclasses import replace
@@ -236,9 +236,10 @@ claim("Plain augmentation is level with it", level, 0, 0.015)
 #
 # ## What did the labels buy?
 #
-# These are **stored** runs with three seeds. The upper four rows see no subgroup of the
-# target, and `tofu-group-dro` is GroupDRO on TOFU's clusters. The lower ones are from
-# chapter 7, and have them all.
+# These are **stored** runs with three seeds. The upper five rows see no subgroup of the
+# target: `tofu-group-dro` is GroupDRO on TOFU's clusters, and `tofu-augmented` is plain
+# augmentation on them. The lower ones are from chapter 7, and have every subgroup
+# label.
 
 # %% tags=["hide-input"]
 if rerun:
@@ -261,12 +262,15 @@ claim(
     0.015,
     0.04,
 )
+by_loss = ours - mean["tofu-augmented"]
+claim("Stored: it is level with plain augmentation", by_loss, -0.005, 0.005)
 claim("Stored: labels add little to CAMEL", mean["camel"] - ours, -0.004, 0.005)
 
 # %% [markdown]
 # The subgroup labels add very little. With none, `tofu-camel` is within a few tenths of
 # a point of CAMEL, and ahead of every baseline that has them all. GroupDRO also does
-# about as well on the clusters as on the truth.
+# about as well on the clusters as on the truth. Plain augmentation is level with CAMEL
+# over these seeds too, so the gain comes from the copies.
 #
 # Although no subgroup label entered these runs, labels did shape their *settings*.
 # CAMEL's were tuned in chapter 7, on a labelled development split. We also looked at
