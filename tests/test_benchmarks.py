@@ -178,9 +178,14 @@ def test_bird_recipes_win_among_the_simplest_head_within_a_point(birds, profile,
 
 def test_recipes_between_bird_tasks_win_on_the_mean_over_validation_groups():
     recipes = ml.recipes(ml.data.bird_transfer(profile="smoke"), profile="full")
-    for name, tried in ml.results.load("bird-transfer-tuning").groupby("method"):
+    searched = ml.results.load("bird-transfer-tuning").groupby(["backbone", "method"])
+    scored = ml.results.load("bird-transfer").groupby(["backbone", "method"])["recipe"]
+    assert len(searched) == len(scored) == 12
+    for (backbone, name), tried in searched:
+        winner = tried.groupby("recipe")["balanced"].mean().idxmax()
         assert set(tried["split"]) == {"val"}
-        assert recipes[name].key == tried.groupby("recipe")["balanced"].mean().idxmax()
+        assert set(scored.get_group((backbone, name))) == {winner}
+        assert backbone == "dinov2-base" or recipes[name].key == winner
 
 
 def test_recipes_for_fine_tuning_are_the_winners_on_validation_data(birds):

@@ -134,8 +134,14 @@ tofu:
   - <<: *six
     what: Waterbird, $source to $target
     study: bird-transfer
-    ours: dataset == 'birds-$source-$target' and method == '{}'
-    each: [{source: waterfowl, target: seabird}, {source: seabird, target: waterfowl}]
+    ours: dataset == 'birds-$source-$target' and backbone != 'dinov2-base' and method == '{}'
+    each: &birds [{source: waterfowl, target: seabird}, {source: seabird, target: waterfowl}]
+
+  - <<: *six
+    what: Waterbird, $source to $target, on the larger DINOv2-base
+    study: bird-transfer
+    ours: dataset == 'birds-$source-$target' and backbone == 'dinov2-base' and method == '{}'
+    each: *birds
 
   - item: Table 3
     what: $name group, over 38 attributes

@@ -93,8 +93,9 @@ def transfer() -> Rows:
     )
     theirs = figures.set_index(["setting", figures["method"].str.lower()])["value"]
     rows = []
-    for dataset, part in runs.groupby("dataset", sort=False):
-        row = {"Task": f"`{dataset}`"}
+    tasks = runs.fillna({"backbone": ""}).groupby(["dataset", "backbone"], sort=False)
+    for (dataset, backbone), part in tasks:
+        row = {"Task": f"`{dataset}`" + (f", on `{backbone}`" if backbone else "")}
         for name in TABLE_2:
             published = theirs.get((SETTINGS.get(dataset), name.removesuffix("-pi")))
             ours = with_spread(part[part["method"] == name]["average"])
@@ -242,10 +243,14 @@ def highlights() -> Rows:
 
 def transfer_highlights() -> Rows:
     """TOFU on real data, beside the best of its rivals, for the README."""
-    birds = ml.results.load("bird-transfer").set_index("dataset")
+    birds = ml.results.load("bird-transfer")
+    birds = dict(iter(birds.groupby(["dataset", "backbone"])))
+    to_seabirds, to_waterfowl = "birds-waterfowl-seabird", "birds-seabird-waterfowl"
     tasks = {
-        "Birds, waterfowl to seabirds": birds.loc[["birds-waterfowl-seabird"]],
-        "Birds, seabirds to waterfowl": birds.loc[["birds-seabird-waterfowl"]],
+        "Waterfowl to seabirds, DINOv2-small": birds[to_seabirds, "dinov2-small"],
+        "Waterfowl to seabirds, DINOv2-base": birds[to_seabirds, "dinov2-base"],
+        "Seabirds to waterfowl, DINOv2-small": birds[to_waterfowl, "dinov2-small"],
+        "Seabirds to waterfowl, DINOv2-base": birds[to_waterfowl, "dinov2-base"],
         "Beer reviews, mean of six pairs": ml.results.load("beer"),
     }
     rows = []

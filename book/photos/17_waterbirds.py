@@ -335,10 +335,10 @@ claim("GroupDRO overfits it more", gap["group-dro"] - gap["camel-swap"], 0.1, 1)
 # %% [markdown]
 # GroupDRO sees the same few birds again and again, and a head with a hidden layer
 # learns them by heart. Once their loss is near zero, the group no longer pulls on the
-# model, whatever its weight. That is why, on this backbone, validation chose a linear
-# head under heavy weight decay for GroupDRO: it has to be kept too weak to memorise.
-# CAMEL's consistency loss draws on *every* training bird, since each has a copy in the
-# other place, so it can afford the larger head.
+# model, whatever its weight. That is why, on the small backbone, validation chose a
+# linear head under heavy weight decay for GroupDRO: it has to be kept too weak to
+# memorise. CAMEL's consistency loss draws on *every* training bird, since each has a
+# copy in the other place, so it can afford the larger head.
 #
 # ## With no minority examples
 #
@@ -563,7 +563,9 @@ pd.DataFrame(columns, index=tuned.index).round(2)
 
 # %% tags=["nbval-check-output"]
 ahead = tuned["worst"]["camel-cyclegan"] - tuned["worst"]
-overfit = tuned["rare_val_loss"] - tuned["rare_train_loss"]
+losses = tuned[["rare_train_loss", "rare_val_loss"]]
+decayed = losses.loc[["group-dro", "erm-cyclegan"]].min()
+higher = (decayed - losses.loc["camel-cyclegan"]).min()
 claim(
     "Stored: CAMEL with the CycleGAN",
     tuned["worst"]["camel-cyclegan"],
@@ -571,22 +573,22 @@ claim(
     0.87,
 )
 claim("Stored: its lead over GroupDRO", ahead["group-dro"], 0.06, 0.09)
-claim("Stored: over plain augmentation", ahead["erm-cyclegan"], 0.1, 0.13)
+claim("Stored: over plain augmentation", ahead["erm-cyclegan"], 0.075, 0.1)
 claim("Stored: it is level with DFR", ahead["dfr"], -0.015, 0.015)
 claim("Stored: the swap adds little", -ahead["camel-swap"], 0, 0.02)
-claim("Stored: plain augmentation memorises", overfit["erm-cyclegan"], 0.5, 0.8)
-claim("Stored: CAMEL does not", overfit["camel-cyclegan"], 0, 0.2)
+claim("Stored: both of CAMEL's losses are below theirs", higher, 0.1, 0.25)
 
 # %% [markdown]
 # The paper's finding holds. CAMEL is about 7 points ahead of GroupDRO, where the paper
-# has 5. Plain augmentation with the same copies is far behind, as in the paper's Table
-# 11, and the two losses on landbirds over water show why: it has learned that group by
-# heart. CAMEL's two losses stay close. So do GroupDRO's, but only because validation
-# chose a weight decay so strong that the network fits nothing well. DFR, which is newer
-# than the paper, is level with CAMEL, but it trains on the validation split to get
-# there.
+# has 5, and 9 ahead of plain augmentation with the same copies. The two losses on
+# landbirds over water suggest why. For both of those rivals, validation chose a very
+# strong weight decay. It keeps the network from learning the rare group by heart, but
+# also from fitting it well, so both losses stay high. CAMEL's are lower and still close
+# together, with almost no decay: the consistency loss does the regularising, and unlike
+# decay it is aimed at the place. DFR, which is newer than the paper, is level with
+# CAMEL, but it trains on the validation split to get there.
 #
-# Our CAMEL is 3 points under the paper's, and the likely cause is the classifier's
+# Our CAMEL is 3.5 points under the paper's, and the likely cause is the classifier's
 # budget. The swap's far better copies add only about a point, while GroupDRO, which
 # uses no copies at all, is further under its published figure than CAMEL is.
 #
@@ -646,41 +648,56 @@ claim("Stored: the form matters little", spread, 0, 0.015)
 #
 # Here is its Table 2, as **stored** means of three seeds. The species are the paper's,
 # and the splits are our own. TOFU has to train an embedding, so every method has one
-# dense layer on the frozen DINOv2. Compare TOFU with the oracle, which is told each
-# bird's place, and then compare our ERM with the paper's.
+# dense layer on a frozen DINOv2, which we try in both sizes. In each column, see how
+# far ERM lies below the oracle, which is told each bird's place, and how much of that
+# distance TOFU covers.
 
 # %% tags=["hide-input"]
 transfer = stored("bird-transfer")
 transfer["target"] = transfer["dataset"].str.split("-").str[-1]
-ours = 100 * transfer.pivot_table("average", "method", "target", sort=False)
+columns = ["backbone", "target"]
+ours = 100 * transfer.pivot_table("average", "method", columns, sort=False)
+small, base = ours["dinov2-small"], ours["dinov2-base"]
 
 theirs = ml.results.published("tofu", table=2).query("dataset == 'Waterbird'")
 theirs = theirs.assign(target=theirs["setting"].str.split("->").str[-1])
 theirs = theirs.pivot_table("value", "method", "target").rename(str.lower)
 theirs = theirs.rename({"reuse": "reuse-pi", "finetune": "finetune-pi"})
-pd.concat({"ours": ours, "the paper": theirs}, axis=1).round(1)
+pd.concat({"small": small, "base": base, "the paper": theirs}, axis=1).round(1)
 
 # %% tags=["nbval-check-output"]
 lead = ours.loc["tofu"] - ours.drop(["tofu", "oracle"]).max()
-behind = ours.loc["oracle"] - ours.loc["tofu"]
-head_start = ours.loc["erm"] - theirs.loc["erm"]
-claim("Stored: TOFU's lead over its rivals", lead.min(), 0.5, 2)
+behind = small.loc["oracle"] - small.loc["tofu"]
+head_start = small.loc["erm"] - theirs.loc["erm"]
+room = base.loc["oracle"] - base.loc["erm"]
+claim("Stored: TOFU's lead on small", lead["dinov2-small"].min(), 0.5, 2)
 claim(
     "Stored: level with the oracle on waterfowl", behind["waterfowl"], -0.5, 0.5
 )
 claim("Stored: behind it on seabirds", behind["seabird"], 0.5, 2)
 claim("Stored: our ERM's lead over the paper's", head_start.min(), 5, 10)
+claim("Stored: on base, the oracle's lead over ERM", room.max(), 0, 1.5)
+claim("Stored: and TOFU has none", lead["dinov2-base"].abs().max(), 0, 0.3)
+beyond = (base.loc[["erm", "tofu"]] - theirs.loc["tofu"]).min().min()
+claim("Stored: both pass the paper's TOFU", beyond, 0, 1)
 
 # %% [markdown]
-# TOFU leads every rival in both directions, but only by about a point, because ERM on
-# DINOv2 is already far better than the paper's ERM on a ResNet-50. The paper's reuse
-# and multitask baselines gain 6 to 20 points on its ERM. Ours have no such room, and
-# reuse falls below ERM. On waterfowl TOFU is level with the oracle and with the paper.
-# On seabirds it is a point behind the oracle, and 2.6 behind the paper. Its source
-# there is the small waterfowl task, whose classifiers make few mistakes to learn from,
-# and [chapter 14](../transfer/14_what_matters_in_tofu.ipynb) shows that the clusters
-# suffer. The seabirds also include the three mislabelled species, which hold back the
-# oracle too.
+# On DINOv2-small, TOFU leads every rival in both directions, but only by about a point,
+# because ERM is already far better than the paper's ERM on a ResNet-50. The paper's
+# reuse and multitask baselines gain 6 to 20 points on its ERM. Ours have no such room,
+# and reuse falls below ERM. On waterfowl TOFU is level with the oracle and with the
+# paper. On seabirds it is a point behind the oracle, and 2.6 behind the paper. Its
+# source there is the small waterfowl task, whose classifiers make few mistakes to learn
+# from, and [chapter 14](../transfer/14_what_matters_in_tofu.ipynb) shows that the
+# clusters suffer. The seabirds also include the three mislabelled species, which hold
+# back the oracle too.
+#
+# On DINOv2-base, TOFU passes the paper's figures in both directions, **but so does
+# ERM**, and the credit belongs to the backbone. With such features the bird is a far
+# better clue than a place that is right 82% of the time, so ERM has little reason to
+# use the place. Even the oracle gains only a point, and TOFU, which tries to recover
+# the oracle's groups, cannot be expected to gain more. So measure that distance first,
+# on a few labelled examples, before you spend effort on finding subgroups.
 #
 # ## When it fails
 #

@@ -1,8 +1,8 @@
 """TOFU's two bird tasks: their recipes and studies.
 
 Every method trains a dense layer on a frozen DINOv2, with the weight decay that won the
-"bird-transfer-tuning" study. The stored runs have the ``full`` profile, whose images
-are as large as the backbone's input.
+"bird-transfer-tuning" study. The recipes have DINOv2-small, and Table 2 is repeated on
+DINOv2-base. The stored runs have the ``full`` profile.
 """
 
 from collections.abc import Iterator
@@ -15,6 +15,7 @@ from modellens import data
 from modellens._names import Profile
 from modellens.benchmarks import photos, transfer
 from modellens.benchmarks.base import Recipes, Study, Trial, regularised, varied
+from modellens.benchmarks.birds import BACKBONES
 from modellens.benchmarks.transfer import TABLE_2, decayed
 from modellens.data import Task
 from modellens.discover.tofu import Stopping
@@ -23,7 +24,7 @@ from modellens.methods.discovering import BRIEF
 
 NETWORK = partial(photos.DINOV2, mean_patch=True, hidden=64)
 #: The weight decay with the best mean over validation groups, on both tasks together.
-#: A method that is not in Table 2 has 10.
+#: It is the same on both backbones. A method that is not in Table 2 has 10.
 WINNERS = dict.fromkeys(TABLE_2, 1.0) | {"tofu": 10.0, "oracle": 10.0}
 
 
@@ -45,17 +46,26 @@ def quick(task: Task) -> Recipes:
 FAMILY = photos.transfer_family(quick, paper_from=photos.with_sources)
 
 
-def both_directions(profile: Profile) -> Iterator[Task]:
+def both_directions(profile: Profile, size: int | None = None) -> Iterator[Task]:
     """Yield each task, with the other as its source."""
-    task = data.bird_transfer(profile=profile)
+    task = data.bird_transfer(size=size, profile=profile)
     yield task
-    yield data.bird_transfer(task.name.rpartition("-")[2], profile=profile)
+    yield data.bird_transfer(task.name.rpartition("-")[2], size=size, profile=profile)
 
 
 def main_table(profile: Profile) -> Iterator[Trial]:
-    """TOFU's Table 2 between two bird tasks, in both directions."""
-    for task in both_directions(profile):
-        yield from FAMILY.trials(task, TABLE_2)
+    """TOFU's Table 2 between two bird tasks, in both directions, on two backbones."""
+    if profile == "paper":  # whose network and settings are given
+        for task in both_directions(profile):
+            for trial in FAMILY.trials(task, TABLE_2):
+                yield replace(trial, notes={"backbone": "resnet50"})
+        return
+    for backbone, size in BACKBONES.items():
+        network = partial(NETWORK, backbone=backbone, size=size)
+        for task in both_directions(profile, size):
+            for trial in FAMILY.trials(task, TABLE_2):
+                recipe = FAMILY.sized(trial.recipe.vary(network=network), profile)
+                yield replace(trial, recipe=recipe, notes={"backbone": backbone})
 
 
 def tuning(profile: Profile) -> Iterator[Trial]:
@@ -63,7 +73,7 @@ def tuning(profile: Profile) -> Iterator[Trial]:
     for trial in main_table(profile):
         decays = (decayed(trial.method, decay) for decay in (1.0, 10.0, 30.0))
         for own in regularised(trial.recipe, *decays):
-            notes = {"weight_decay": own.get("weight_decay")}
+            notes = {**trial.notes, "weight_decay": own.get("weight_decay")}
             yield replace(trial, recipe=trial.recipe.vary(**own), notes=notes)
 
 

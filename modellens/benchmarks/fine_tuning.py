@@ -54,11 +54,12 @@ COEFFICIENTS: Changes = {
     "camel-swap": {"weight": 20.0},
 }
 RATES = [{"lr": lr, "weight_decay": 0.05} for lr in (1e-4, 5e-4)]
-#: GroupDRO works only if it is kept from memorising, so it also tries strong decay.
+#: GroupDRO and plain augmentation can memorise a rare group, so they try strong decay.
 DECAYS = [{"lr": 5e-4, "weight_decay": decay} for decay in (30.0, 100.0, 200.0)]
 #: The settings that won "resnet-tuning", where they are not the first.
 WINNERS: Changes = {
     "group-dro": {"lr": 5e-4, "weight_decay": 100.0},
+    "erm-cyclegan": {"lr": 5e-4, "weight_decay": 100.0},
     "camel-cyclegan": {"lr": 5e-4},
     "camel-swap": {"lr": 5e-4},
 }
@@ -101,7 +102,7 @@ def main_table(profile: Profile) -> Iterator[Trial]:
 def tuning(profile: Profile) -> Iterator[Trial]:
     """Search each method's learning rate, for fine-tuning on birds."""
     for trial in FAMILY.trials(data.waterbirds(profile=profile), TUNED):
-        tried = RATES + DECAYS * (trial.method == "group-dro")
+        tried = RATES + DECAYS * (trial.method in ("group-dro", "erm-cyclegan"))
         for own in regularised(trial.recipe, *tried):
             yield replace(trial, recipe=trial.recipe.vary(**own), notes=own)
 

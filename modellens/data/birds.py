@@ -130,7 +130,11 @@ def with_minority(task: Task, most: int, seed: int = 0) -> Task:
 
 
 def bird_transfer(
-    source: str | None = None, *, seed: int = 0, profile: Profile = "quick"
+    source: str | None = None,
+    *,
+    size: int | None = None,
+    seed: int = 0,
+    profile: Profile = "quick",
 ) -> Task:
     """Split Waterbirds by species into a source task and a target task, for TOFU.
 
@@ -142,6 +146,7 @@ def bird_transfer(
 
     Args:
         source: One of the two tasks. The other is the target. Default: the first.
+        size: The side of an image, in pixels, if not the profile's.
         seed: Chooses the splits.
         profile: As in `waterbirds`, but ``quick`` keeps all the images of a species,
             and ``full`` has them at 168 pixels.
@@ -156,9 +161,8 @@ def bird_transfer(
     else:
         folder = _folder()
         rows = split_by_species(read_metadata(folder / "metadata.csv"))
-        birds = _read(
-            folder, rows, False, TRANSFER_SIDES[profile], seed, annotated=False
-        )
+        side = size or TRANSFER_SIDES[profile]
+        birds = _read(folder, rows, False, side, seed, annotated=False)
     names = [*SPECIES] if rows["task"].isin([*SPECIES]).all() else [*HALVES]
     source = source or names[0]
     check_name("source task for these species", source, names)
