@@ -408,8 +408,10 @@ claim("Plain augmentation is within a point", level, 0, 0.01)
 #
 # The paper's translator is a CycleGAN, and chapter 6 showed that ours removes zigzags
 # well but cannot draw one. These **stored** runs of 500 steps repeat the comparison
-# with both translators. Each figure is the mean worst-group accuracy of three seeds, in
-# percent. Compare the two columns in each row.
+# with both translators. CAMEL also draws equally many examples from each group, so the
+# middle column gives plain augmentation those balanced batches too. Each figure is the
+# mean worst-group accuracy of three seeds, in percent. Read each row from left to
+# right.
 
 
 # %% tags=["hide-input"]
@@ -421,7 +423,8 @@ def stored(study):
 
 uses = stored("generators").query("translator in ('transplant', 'cyclegan')")
 use = uses["method"].str.partition("-")[0]
-use = use.map({"erm": "plain augmentation", "camel": "CAMEL"}).rename(None)
+titles = {"erm": "plain augmentation", "balanced": "with balanced batches"}
+use = use.map(titles | {"camel": "CAMEL"}).rename(None)
 uses = 100 * uses.pivot_table("worst", "translator", use, sort=False)
 uses.round(1)
 
@@ -429,6 +432,8 @@ uses.round(1)
 gain = uses["CAMEL"] - uses["plain augmentation"]
 claim("Stored: with the transplant, they are level", gain["transplant"], -1, 1)
 claim("Stored: with the CycleGAN, CAMEL is far ahead", gain["cyclegan"], 15, 35)
+by_loss = uses["CAMEL"] - uses["with balanced batches"]
+claim("Stored: its loss accounts for a few points", by_loss["cyclegan"], 2.5, 5)
 
 # %% [markdown]
 # With flawed copies plain augmentation loses over 20 points, while CAMEL loses almost
@@ -436,9 +441,11 @@ claim("Stored: with the CycleGAN, CAMEL is far ahead", gain["cyclegan"], 15, 35)
 # zigzagged digit must get the same prediction as its clean copy. Plain augmentation, in
 # contrast, sees hardly any more even digits with a true zigzag than ERM did.
 #
-# We cannot credit all of this lead to CAMEL's loss, however, because CAMEL also
-# balances its batches. [Chapter 10](10_other_translators.ipynb) separates the two
-# effects with a further control, and finds that the balancing accounts for most of it.
+# Most of that lead comes from the balanced batches, which bring augmentation to about
+# the level of balanced ERM with no copies at all. The last 3 to 4 points are the work
+# of the consistency loss, so **with flawed copies, it is the loss that makes them
+# useful**. [Chapter 10](10_other_translators.ipynb) finds the same with two more
+# generators.
 #
 # ## The paper's table
 #

@@ -416,8 +416,8 @@ claim("The loss adds a little", by_loss, 0, 6)
 # have credited the loss with the whole gap.
 #
 # Here is the comparison for every generator, from **stored** runs of 500 steps, as the
-# mean worst group of three seeds. The augmentation in these runs has uniform batches.
-# The baselines, which have no generator, are printed first.
+# mean worst group of three seeds. The baselines, which have no generator, are printed
+# first.
 
 
 # %% tags=["hide-input"]
@@ -434,7 +434,8 @@ print(", ".join(f"{name}: {value:.1f}" for name, value in baselines.items()))
 
 runs = runs.query("translator != 'none'")
 use = runs["method"].str.partition("-")[0]
-use = use.map({"erm": "augmentation", "camel": "patching"}).rename(None)
+titles = {"erm": "augmentation", "balanced": "with balanced batches"}
+use = use.map(titles | {"camel": "patching"}).rename(None)
 table = 100 * runs.pivot_table("worst", "translator", use, sort=False)
 table.round(1).astype("string").fillna("")
 
@@ -462,16 +463,23 @@ claim(
 )
 claim("Stored: it leads every baseline", ahead, 1, 5)
 claim("Stored: augmentation trails balanced ERM", behind, 8, 30)
+control = learned["with balanced batches"]
+level = (control - baselines["balanced"]).abs().max()
+by_loss = (learned["patching"] - control).mean()
+claim("Stored: with balanced batches it draws level", level, 0, 1)
+claim("Stored: the loss adds about three points", by_loss, 2.5, 4)
 claim("Stored: with the transplant, they are level", gain["transplant"], -1, 1)
 claim("Stored: DAGAN does harm", dagan, -50, -5)
 
 # %% [markdown]
 # With all three generators that must draw a zigzag, the paper's pattern appears, with
-# patching far ahead of plain augmentation. Patching also leads every baseline, while
-# plain augmentation trails even balanced ERM, which has no generator at all. The choice
-# among those generators hardly matters. With the transplant the pattern does not
-# appear, because its copies are as good as real, and labelling them is all that it
-# takes. DAGAN's unreadable images do harm.
+# patching far ahead of plain augmentation. Plain augmentation trails even balanced ERM,
+# which has no generator at all, and with balanced batches it only draws level. So as
+# labelled examples these copies add nothing, whereas the consistency loss gains about
+# three points from them, and leads every baseline. The choice among those generators
+# hardly matters. With the transplant the pattern does not appear, because its copies
+# are as good as real, and labelling them is all that it takes. DAGAN's unreadable
+# images do harm.
 #
 # ## Three subgroups
 #
@@ -545,8 +553,8 @@ claim("Stored: CycleGANs are level", lead["camel-cyclegan"], -0.005, 0.005)
 # - StarGAN v2 serves any number of subgroups with one generator, by putting the target
 #   in the code.
 # - A generator that cannot aim at a subgroup reproduces the spurious correlation.
-# - With flawed copies, patching is far ahead of plain augmentation. In our run, most of
-#   that lead came from its balanced batches.
+# - With flawed copies, patching is far ahead of plain augmentation. Balanced batches
+#   account for most of that lead, and the consistency loss for about three points.
 #
 # ## Check yourself
 #

@@ -155,6 +155,10 @@ def _relatives(tuned: Recipes, translators: dict[str, Translator]) -> Recipes:
     for name in ("transplant", *GENERATORS, "dagan"):
         augmented = methods.Augmented(translators[name])
         recipes[f"erm-{name}"] = replace(tuned["erm"], method=augmented)
+    for name in ("transplant", *GENERATORS):  # these differ from CAMEL only in the loss
+        camel = tuned["camel" if name == "transplant" else "camel-cyclegan"]
+        augmented = methods.Augmented(translators[name], by_group=True)
+        recipes[f"balanced-{name}"] = replace(camel, method=augmented)
     return recipes
 
 
@@ -253,8 +257,10 @@ def correlation(profile: Profile) -> Iterator[Trial]:
 def generators(profile: Profile) -> Iterator[Trial]:
     """Use each generator for plain augmentation and for patching: Table 11."""
     plain = [f"erm-{name}" for name in ("transplant", *GENERATORS, "dagan")]
+    balanced = [f"balanced-{name}" for name in ("transplant", *GENERATORS)]
     patched = ["camel", *(f"camel-{name}" for name in GENERATORS)]
-    return _briefly(data.mnist_correlation(profile=profile), *plain, *patched)
+    task = data.mnist_correlation(profile=profile)
+    return _briefly(task, *plain, *balanced, *patched)
 
 
 def three_subgroups(profile: Profile) -> Iterator[Trial]:
