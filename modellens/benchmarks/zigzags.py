@@ -4,18 +4,21 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import product
-from typing import cast
 
 from modellens import data
 from modellens._names import Profile
 from modellens.benchmarks import digits
 from modellens.benchmarks.base import Family, Recipes, Study, Trial, regularised
 from modellens.data import Task
-from modellens.methods import TOFU, Augmented, WorstGroup
+from modellens.methods import TOFU, WorstGroup
 from modellens.methods.discovering import BRIEF
-from modellens.translate import Translator
 
-LAST_STAGES = {"tofu": "oracle", "tofu-group-dro": "group-dro", "tofu-camel": "camel"}
+LAST_STAGES = {
+    "tofu": "oracle",
+    "tofu-group-dro": "group-dro",
+    "tofu-augmented": "balanced-transplant",
+    "tofu-camel": "camel",
+}
 
 
 def _with_tofu(profile: Profile, task: Task) -> Recipes:
@@ -29,9 +32,6 @@ def _with_tofu(profile: Profile, task: Task) -> Recipes:
     for name, last in LAST_STAGES.items():
         method = replace(tofu, then=recipes[last].method)
         recipes[name] = replace(recipes[last], method=method)
-    camel = recipes["tofu-camel"]
-    plain = Augmented(cast(Translator, recipes["camel"].translator), by_group=True)
-    recipes["tofu-augmented"] = replace(camel, method=replace(tofu, then=plain))
     return recipes
 
 
@@ -54,8 +54,7 @@ def tuning(profile: Profile) -> Iterator[Trial]:
 
 def main_table(profile: Profile) -> Iterator[Trial]:
     """Train on TOFU's clusters of MNIST-Correlation, by four methods."""
-    names = "erm", "tofu", "tofu-group-dro", "tofu-augmented", "tofu-camel"
-    return FAMILY.trials(data.zigzag_transfer(profile=profile), names)
+    return FAMILY.trials(data.zigzag_transfer(profile=profile), ["erm", *LAST_STAGES])
 
 
 STUDIES = {
