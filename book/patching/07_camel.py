@@ -441,9 +441,9 @@ claim("Stored: its loss accounts for a few points", by_loss["cyclegan"], 2.5, 5)
 # zigzagged digit must get the same prediction as its clean copy. Plain augmentation, in
 # contrast, sees hardly any more even digits with a true zigzag than ERM did.
 #
-# Most of that lead comes from the balanced batches, which bring augmentation to about
-# the level of balanced ERM with no copies at all. The last 3 to 4 points are the work
-# of the consistency loss, so **with flawed copies, it is the loss that makes them
+# Most of CAMEL's lead comes from the balanced batches, which bring augmentation to
+# about the level of balanced ERM with no copies at all. The last 3 to 4 points are the
+# work of the consistency loss, so **with flawed copies, it is the loss that makes them
 # useful**. [Chapter 10](10_other_translators.ipynb) finds the same with two more
 # generators.
 #

@@ -589,8 +589,8 @@ claim("Stored: both of CAMEL's losses are below theirs", higher, 0.1, 0.25)
 # CAMEL, but it trains on the validation split to get there.
 #
 # Our CAMEL is 3.5 points under the paper's, and the likely cause is the classifier's
-# budget. The swap's far better copies add only about a point, while GroupDRO, which
-# uses no copies at all, is further under its published figure than CAMEL is.
+# budget. The swap's far better copies add only about a point, while GroupDRO and ERM,
+# which use no copies at all, are further under their published figures than CAMEL is.
 #
 # ## Which copies, and which loss?
 #

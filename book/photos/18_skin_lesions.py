@@ -324,8 +324,10 @@ ml.plots.show(
 )
 
 # %% [markdown]
-# Such maps are hard to compare by eye, so we also measure the share of each that falls
-# on the patch, over 32 of the real test cancers.
+# The lesion stays dark, as it should in a map for "benign". The patch often lights up,
+# but so does much of the plain skin, and the three rows look alike. Such maps are hard
+# to compare by eye, so we also measure the share of each that falls on the patch, over
+# 32 of the real test cancers.
 
 # %% tags=["hide-input"]
 probed = pasted[:32]
